@@ -1,0 +1,1 @@
+"""Source models: the registry, and one small adapter for each framework."""

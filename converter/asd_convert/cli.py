@@ -1,0 +1,125 @@
+"""`asd-convert`: its options. `commands` does the work, and is imported only after they parse."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from asd_convert.backbones.registry import BACKBONES
+from asd_convert.targets import DEFAULT_TARGET, PRECISIONS, TARGETS
+from asd_runtime.console import NOT_A_DIAGNOSIS, at_least, run_command
+from asd_runtime.version import __version__
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, sign, value = text.partition("=")
+    if not (key and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} must have the form NAME=VALUE")
+    return key.strip(), value.strip()
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(text)
+
+
+def _prevalence(text: str) -> tuple[str, float]:
+    name, value = _pair(text)
+    return name, share(value)
+
+
+def _repeated(metavar: str, text: str, kind: Any = _pair) -> dict[str, Any]:
+    return {"action": "append", "default": [], "type": kind, "metavar": metavar, "help": text}
+
+
+_RECIPES = "aff-svm, edlm, dual-stream, plain-svm, or a TOML file"
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "name": {"metavar": "NAME", "help": f"{', '.join(BACKBONES)}, timm:NAME or keras:NAME"},
+    "recipe": {"metavar": "RECIPE", "help": _RECIPES},
+    "checkpoint": {"metavar": "CHECKPOINT"},
+    "bundle": {"metavar": "BUNDLE"},
+    "old": {"metavar": "OLD"},
+    "new": {"metavar": "NEW"},
+    "--data": {"required": True, "help": "a folder with a subfolder for each class, or a CSV with file and label"},
+    "--output": {"required": True, "metavar": "PATH"},
+    "--set": _repeated("KEY=VALUE", "change a setting of the recipe"),
+    "--weights": _repeated("ROLE=FILE", "a role's own weights; for a backbone, also ROLE=random"),
+    "--seed": {"type": at_least(0), "default": 0},
+    "--offline": {"action": "store_true", "help": "never download"},
+    "--scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler to evaluate hyperparameter candidates"},
+    "--format": {"choices": ("tflite", "onnx"), "default": "tflite"},
+    "--precision": {"choices": PRECISIONS, "help": "default: int8, unless float is faster on the target"},
+    "--target": {"choices": TARGETS, "default": DEFAULT_TARGET},
+    "--min-agreement": {"type": share, "default": 0.98, "metavar": "SHARE", "help": "with the float models; default: 0.98"},
+    "--max-error": {"type": float, "default": 0.10, "metavar": "X", "help": "the largest feature error; default: 0.10"},
+    "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
+    "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
+    "--junit": {"metavar": "FILE", "help": "write the checks as JUnit XML, also when they fail"},
+    "--summary": {"metavar": "FILE", "help": "write a Markdown summary, also when the checks fail"},
+    "--photos": {"type": at_least(1), "metavar": "N", "help": "how many to run; default: all, or 50 under emulation"},
+    "--folds": {"type": at_least(2), "default": 0, "metavar": "N", "help": "also cross-validate by subject"},
+    "--prevalence": _repeated("CLASS=SHARE", "give predictive values at this prevalence", _prevalence),
+    "--by": _repeated("COLUMN", "give results for each value of a CSV column", str),
+    "--quick": {"action": "store_true", "help": "skip the robustness and shortcut checks"},
+    "--strict": {"action": "store_true", "help": "exit 3 on a leakage or shortcut alarm"},
+    "--report": {"metavar": "FILE", "help": "write a self-contained HTML report"},
+    "--show-photos": {"action": "store_true", "help": "put wrongly labelled photos in the report"},
+    "--max-drop": {"type": share, "metavar": "SHARE", "help": "in accuracy or balanced accuracy; default: 0.02"},
+    "--max-changed": {"type": share, "metavar": "SHARE", "help": "of labels; default: no limit"},
+    "--max-size-ratio": {"type": float, "metavar": "X", "help": "default: 1.25"},
+    "--max-latency-ratio": {"type": float, "metavar": "X", "help": "default: 1.25"},
+    "--key": {"required": True, "metavar": "FILE", "help": "an Ed25519 private key (PEM); ASD_EDGE_KEY_PASSWORD unlocks it"},
+    "--json": {"action": "store_true", "help": "print the result as JSON"},
+    "--verbose": {"action": "store_true", "help": "show the frameworks' own messages"},
+}
+_FIT = "--set --weights --seed --scheduler"
+_EXPORT = "--format --precision --target --min-agreement --max-error --junit --summary"
+_COMMANDS = {
+    "demo": ("Build, score and time a bundle on drawn faces.", "--output --offline"),
+    "build": ("Fit, then export.", f"recipe --data --output {_FIT} {_EXPORT} --offline"),
+    "fit": ("Fit a recipe, and write a checkpoint.", f"recipe --data --output {_FIT} --offline"),
+    "import": ("Write a checkpoint from trained models.", "recipe --weights --output --set --classes --offline"),
+    "export": ("Turn a checkpoint into a bundle that passes the gate.", f"checkpoint --data --output {_EXPORT} --offline"),
+    "backbone": ("Convert one feature extractor.", "name --output --precision --calibration --weights --max-error --target --seed --offline"),
+    "verify": ("Check that a bundle runs, here or on an emulated target.", "bundle --data --target --photos --junit --summary --offline"),
+    "evaluate": ("Measure a bundle, and check its data.", "bundle --data --folds --prevalence --by --quick --strict --report --show-photos"),
+    "compare": ("Fail if a new bundle is worse.", "old new --data --max-drop --max-changed --max-size-ratio --max-latency-ratio --junit --summary"),
+    "sign": ("Sign a bundle in place.", "bundle --key"),
+    "inspect": ("Describe a bundle.", "bundle"),
+    "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output"),
+}
+_EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
+    ("demo", "--output"): {"default": "asd-demo", "metavar": "DIR", "help": "default: asd-demo"},
+    ("backbone", "--output"): {"required": True, "metavar": "FILE", "help": "ending in .tflite or .onnx"},
+    ("backbone", "--weights"): {"metavar": "FILE|random", "help": "default: the pretrained weights"},
+    ("verify", "--data"): {"help": "photos to run"},
+    ("verify", "--target"): {"choices": TARGETS, "help": "also run on this processor, under QEMU"},
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Fit, quantize and pack face-photo classifiers for CPU-only devices."
+    epilog = f"Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 a gate failed. {NOT_A_DIAGNOSIS}"
+    parser = argparse.ArgumentParser("asd-convert", description=description, epilog=epilog)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for command, (summary, options) in _COMMANDS.items():
+        own = commands.add_parser(command, help=summary, description=summary)
+        for option in (*options.split(), "--json", "--verbose"):
+            flags = ("-o", option) if option == "--output" else (option,)
+            own.add_argument(*flags, **_EXCEPTIONS.get((command, option), _OPTIONS[option]))
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    from asd_convert.commands import run
+
+    return run_command("asd-convert", lambda: run(options), verbose=options.verbose)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

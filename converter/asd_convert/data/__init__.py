@@ -1,0 +1,1 @@
+"""Labelled photos: reading them, splitting them, varying them, and turning them into features."""

@@ -1,0 +1,31 @@
+"""Splits that keep each group of related photos on one side."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from asd_runtime.arrays import Array
+
+
+def folds(labels: Array, groups: Array, count: int, seed: int) -> Iterator[Array]:
+    """Masks that share the photos out evenly by class."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    count = min(count, len(np.unique(groups)), int(np.unique(labels, return_counts=True)[1].max(initial=0)))
+    if count < 2:
+        return
+    with warnings.catch_warnings(action="ignore"):  # about classes with fewer photos than folds
+        parts = list(StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(labels, labels, groups))
+    yield from (np.isin(np.arange(len(labels)), rows) for _, rows in parts if len(rows))
+
+
+def set_aside(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
+    """About `share` of the photos `among`. It leaves every class behind, and takes as many classes as it can."""
+    chosen, pool = np.zeros(len(labels), bool), labels[among]
+    options = [fold for fold in folds(pool, groups[among], round(1 / share) if share else 0, seed) if set(pool[~fold]) == set(pool)]
+    if options:
+        chosen[among] = max(options, key=lambda fold: len(set(pool[fold])))
+    return chosen

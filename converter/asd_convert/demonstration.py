@@ -1,0 +1,48 @@
+"""`demo`: the whole job on drawn faces."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from asd_convert.data.synthetic import write_faces
+from asd_convert.exporting import ExportResult, build
+from asd_convert.files import PathLike
+from asd_convert.progress import log
+from asd_runtime import load
+from asd_runtime.bench import BenchReport, bench
+from asd_runtime.errors import AsdError
+from asd_runtime.photo import find_photos
+
+NOTICE = "The demo's faces are drawn by a program. Its data is synthetic, so its accuracy says nothing about real photos."
+_MARKER = "README.txt"
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    build: ExportResult
+    predictions: list[dict[str, str | None]]
+    accuracy: float
+    bench: BenchReport
+    synthetic: bool = True
+
+
+def demo(folder: PathLike = "asd-demo", *, offline: bool = False) -> DemoResult:
+    """Draw faces, build an INT8 aff-svm bundle from pretrained backbones, then score and time new faces."""
+    folder = Path(folder)
+    taken = [name for name in ("faces", "held-out", "model.asd", _MARKER) if (folder / name).exists()]
+    if taken and not (_MARKER in taken and (folder / _MARKER).read_bytes() == NOTICE.encode()):
+        raise AsdError(f"the demo would overwrite {folder / taken[0]}: choose another folder with -o")
+    log.info(NOTICE)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_bytes(NOTICE.encode())
+    data = write_faces(folder / "faces", range(50))
+    photos = list(find_photos(write_faces(folder / "held-out", range(100, 106)).parent))
+    built = build("aff-svm", data, folder / "model.asd", settings={"cnn": "mobilenetv2", "augment_to": 320}, offline=offline)
+    with load(built.bundle) as model:
+        predictions = [
+            {"file": result.file, "drawn": photo.parent.name, "label": result.label}
+            for photo, result in zip(photos, model.predict_many(photos), strict=True)
+        ]
+    accuracy = sum(row["drawn"] == row["label"] for row in predictions) / len(predictions)
+    return DemoResult(built, predictions, accuracy, bench(built.bundle, photos))

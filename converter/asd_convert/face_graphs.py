@@ -1,0 +1,47 @@
+"""The face stages' graphs, in either format. They stay in float: a moved box would move every feature."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from pathlib import Path
+
+from asd_convert.assets import download
+from asd_convert.cache import Entry, cached
+from asd_convert.graph.scheme import Scheme
+from asd_convert.graph.write import canonical_onnx, write_graph
+from asd_convert.mtcnn import mtcnn_graph
+from asd_convert.progress import log
+from asd_runtime.faces.mtcnn import GRAPHS
+
+_LANDMARKER = "face_landmarker.task"
+_LANDMARKER_URL = f"https://storage.googleapis.com/mediapipe-models/face_landmarker/face_landmarker/float16/1/{_LANDMARKER}"
+_LANDMARKER_SHA256 = "64184e229b263107bc2b804c6625db1341ff2bb731874b0bcc2fe6544e0bc9ff"
+_LANDMARKER_GRAPHS = {"detector": "face_detector", "mesh": "face_landmarks_detector", "blendshapes": "face_blendshapes"}
+
+
+def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[str, bytes]:
+    if stage == "mtcnn":
+        return {name: write_graph(mtcnn_graph(name), Scheme(), file_format) for name in GRAPHS}
+    if stage == "none":
+        return {}
+    with zipfile.ZipFile(download(_LANDMARKER, _LANDMARKER_URL, _LANDMARKER_SHA256, offline=offline)) as task:
+        graphs = {name: task.read(f"{member}.tflite") for name, member in _LANDMARKER_GRAPHS.items()}
+    if file_format == "tflite":
+        return graphs
+
+    def make() -> Entry:
+        log.info("converting the Face Landmarker to ONNX")
+        return {}, {name: _to_onnx(graph) for name, graph in graphs.items()}
+
+    members = cached("converting the Face Landmarker", _LANDMARKER_SHA256, make)[1]
+    return {name: members[name] for name in graphs}
+
+
+def _to_onnx(content: bytes) -> bytes:
+    import tf2onnx
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "graph.tflite").write_bytes(content)
+        model = tf2onnx.convert.from_tflite(f"{folder}/graph.tflite", opset=17)[0]
+    return canonical_onnx(model)

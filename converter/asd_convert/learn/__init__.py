@@ -1,0 +1,1 @@
+"""The training code behind the heads. These modules import torch or scikit-learn."""

@@ -1,0 +1,51 @@
+"""Give a bundle its probes, and lay it out as files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from asd_convert.backbones.source import SourceModel
+from asd_convert.data.synthetic import draw_face
+from asd_convert.errors import GateError
+from asd_convert.face_graphs import face_graphs
+from asd_convert.files import archived, array_members
+from asd_convert.reports.card import model_card
+from asd_runtime.bundle import Bundle
+from asd_runtime.engines import open_network
+from asd_runtime.pipeline import Pipeline
+from asd_runtime.probes import BOX, PICTURE, difference, stage_outputs
+
+_PROBE_SUBJECT, _PROBE_SIDE = 3, 256
+# Processors, engines and Pillow releases differ by less than this.
+_TOLERANCES = {"face": 0.03, "geometry": 0.05, "blendshapes": 0.3, "filters": 0.003, "head": 1e-3, "scores": 1e-3}
+_LEAST_TOLERANCE = 0.02
+_ROUNDING_ROOM = 2.5  # another processor rounds differently, but about as much
+
+
+def with_probes(bundle: Bundle, sources: Mapping[str, SourceModel]) -> Bundle:
+    """The expected outputs come from the float models; a backbone's tolerance, from how far its file is from them."""
+    manifest = bundle.manifest
+    faces = {name: open_network(graph, "tflite") for name, graph in face_graphs(manifest.face.stage, "tflite").items()}
+    exact = {role: lambda pixels, source=source: [source.features(pixels)] for role, source in sources.items()}
+    picture = np.asarray(draw_face(_PROBE_SUBJECT, "smiling", (_PROBE_SIDE, _PROBE_SIDE)))
+    probes = {PICTURE: picture, BOX: np.array([0.25, 0.22, 0.75, 0.8]) * _PROBE_SIDE}
+    for stage, output in stage_outputs(Pipeline(manifest, faces, exact, bundle.head), probes):
+        probes[stage] = output
+    tolerances = {}
+    for stage, output in stage_outputs(Pipeline.open(bundle), probes):
+        off = difference(output, probes[stage])
+        if not np.isfinite(off):
+            raise GateError(f"the converted {stage} stage gives no usable output: export with --precision fp32")
+        tolerances[stage] = _TOLERANCES.get(stage) or round(_LEAST_TOLERANCE + _ROUNDING_ROOM * off, 3)
+    return replace(bundle, manifest=replace(manifest, tolerances=tolerances), probes=probes)
+
+
+def bundle_bytes(bundle: Bundle) -> bytes:
+    suffix = bundle.manifest.graph_format
+    members = {f"face/{name}.{suffix}": graph for name, graph in bundle.face_graphs.items()}
+    members |= {f"backbones/{role}.{suffix}": graph for role, graph in bundle.backbone_graphs.items()}
+    members |= array_members("head", bundle.head) | array_members("probes", bundle.probes)
+    return archived(asdict(bundle.manifest), members | {"MODEL_CARD.md": model_card(bundle.manifest).encode()})

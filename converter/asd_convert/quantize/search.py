@@ -1,0 +1,80 @@
+"""The precision search: plain INT8 where it is good enough, and float for the few layers where it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from asd_convert.graph.ir import WEIGHTED, Graph
+from asd_convert.graph.scheme import Scheme
+from asd_convert.progress import log
+from asd_convert.quantize.budget import Budget
+from asd_convert.quantize.plan import Plan, plans
+from asd_convert.quantize.quantizer import Quantizer
+from asd_convert.quantize.sensitivity import rate
+from asd_runtime.arrays import Array
+
+_ROUNDS = 5
+_LAYERS_REPORTED = 20
+
+
+@dataclass(frozen=True)
+class LayerError:
+    layer: str
+    error: float  # estimated, if the layer ran in INT8
+    int8: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    content: bytes
+    int8_share: float
+    plain_error: float  # estimated, with every layer in INT8
+    float_layers: list[str]
+    layers: list[LayerError]  # those that cause most error
+
+
+def search(
+    quantizer: Quantizer,
+    images: Array,
+    features: Array,
+    per_token: Set[str],
+    budget: Budget,
+    write: Callable[[Graph, Scheme], bytes],
+    measure: Callable[[bytes], float],
+) -> Outcome:
+    """`images` were held out of calibration. `measure` gives a file's feature error on them, on the real engine."""
+    graph, variance = quantizer.graph, max(float(features.astype(np.float64).var(0).sum()), 1e-60)
+    sensitivity = rate(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
+    ladder = plans(graph, quantizer.candidates, sensitivity)
+    remaining, correction = ladder, 1.0
+    for attempt in range(_ROUNDS + 1):
+        plan = _choose(remaining, budget, correction) if attempt < _ROUNDS else ladder[-1]
+        content = write(*quantizer.quantize(plan.int8))
+        error = measure(content)
+        log.info("  %.0f%% of the multiply-adds in INT8: feature error %.3f", 100 * plan.int8_share, error)
+        if error <= budget.limit or not plan.int8:
+            break
+        remaining, correction = remaining[remaining.index(plan) + 1 :], error / max(plan.error, 1e-9)
+    errors = {
+        node.name: (sensitivity.layers.get(node.name, 0) + sensitivity.tensors.get(node.name, 0)) ** 0.5 for node in graph.nodes
+    }
+    worst = sorted(errors, key=lambda name: -errors[name])[:_LAYERS_REPORTED]
+    return Outcome(
+        content,
+        plan.int8_share,
+        sum([*sensitivity.layers.values(), *sensitivity.tensors.values()]) ** 0.5,
+        [node.name for node in graph.nodes if node.op in WEIGHTED and node.name not in plan.int8],
+        [LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
+    )
+
+
+def _choose(ladder: list[Plan], budget: Budget, correction: float) -> Plan:
+    for plan, following in pairwise(ladder):
+        error = plan.error * correction
+        if error <= budget.limit and (error <= budget.aim or following.int8_share < budget.share):
+            return plan
+    return ladder[-1]

@@ -1,0 +1,1 @@
+"""Results for people and for CI systems. Every form is rendered from the same sections."""

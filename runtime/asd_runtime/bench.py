@@ -1,0 +1,98 @@
+"""Time a bundle on this machine, stage by stage."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from asd_runtime.bundle import read_bundle
+from asd_runtime.console import RANDOM_WEIGHTS, printable
+from asd_runtime.errors import PhotoError
+from asd_runtime.machine import describe_processor, peak_memory_mib
+from asd_runtime.model import Model
+from asd_runtime.probes import PICTURE
+from asd_runtime.signature import Key
+
+PAPER_MS = 850
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    processor: str
+    threads: int
+    photos: str
+    runs: int
+    unscored: dict[str, int]  # runs that ended before the head, by status; they are not in the timings
+    load_ms: float
+    peak_memory_mib: float | None
+    stages_ms: dict[str, dict[str, float]]  # median and p95; the last stage is "total"
+    random_weights: bool
+    paper_ms: int = PAPER_MS
+
+    def lines(self) -> list[str]:
+        total = self.stages_ms["total"]["median"]
+        return [
+            *([RANDOM_WEIGHTS] if self.random_weights else []),
+            f"{self.processor}, {self.threads} thread(s), {self.runs} runs on {self.photos}",
+            *(f"{count} more runs ended in {status} and are left out" for status, count in self.unscored.items()),
+            f"{'stage':<12}{'median ms':>10}{'p95 ms':>10}",
+            *(f"{printable(stage):<12}{own['median']:>10.2f}{own['p95']:>10.2f}" for stage, own in self.stages_ms.items()),
+            f"load {self.load_ms:.0f} ms" + (f", peak memory {self.peak_memory_mib:.0f} MiB" if self.peak_memory_mib else ""),
+            f"{total / 1000:.3f} s in total; the edlm paper claims 0.85 s ({PAPER_MS / total:.1f} times that), on hardware it does not name",
+        ]
+
+
+def bench(
+    path: str | os.PathLike[str],
+    photos: Sequence[Path] = (),
+    *,
+    runs: int = 50,
+    threads: int | None = None,
+    trusted_key: Key | Sequence[Key] | None = None,
+) -> BenchReport:
+    """Without photos, the bundle's drawn probe face serves, as a 640 x 480 JPEG."""
+    start = time.perf_counter()
+    bundle = read_bundle(path, trusted_key)
+    with Model(bundle, threads) as model:
+        load_ms = 1000 * (time.perf_counter() - start)
+        sources: Sequence[Path | bytes] = photos or [_as_frame(Image.fromarray(bundle.probes[PICTURE]))]
+        results = []
+        for source in itertools.islice(itertools.cycle(sources), max(runs, len(sources))):
+            try:
+                results.append(model.predict(source))
+            except PhotoError as error:
+                raise PhotoError(f"{source!s}: {error}") from error
+    scored = [result.timings_ms for result in results if result.status == "ok"]
+    if not scored:
+        raise PhotoError("none of the photos has one clear face, so the pipeline never ran in full: give other photos")
+    stages = {
+        stage: dict(zip(("median", "p95"), np.percentile([run[stage] for run in scored], (50, 95)).round(3).tolist(), strict=True))
+        for stage in scored[0]
+    }
+    return BenchReport(
+        processor=describe_processor().name,
+        threads=model.threads,
+        photos=f"{len(photos)} photo(s)" if photos else "a drawn face (640 x 480 JPEG)",
+        runs=len(scored),
+        unscored=dict(Counter(result.status for result in results if result.status != "ok")),
+        load_ms=round(load_ms, 1),
+        peak_memory_mib=peak_memory_mib(),
+        stages_ms=stages,
+        random_weights=model.manifest.random_weights,
+    )
+
+
+def _as_frame(picture: Image.Image) -> bytes:
+    frame = Image.new("RGB", (640, 480), picture.getpixel((0, 0)))
+    frame.paste(picture.resize((480, 480)), (80, 0))
+    frame.save(stream := io.BytesIO(), "JPEG", quality=90)
+    return stream.getvalue()
