@@ -20,7 +20,9 @@ def find_asset(name: str, *other_folders: Path) -> Path | None:
 
 def unavailable(name: str, source: str, error: BaseException | None) -> WeightsError:
     cause = f"the download failed: {brief(error)[:100]}" if error else "--offline forbids the download"
-    return WeightsError(f"cannot get {name} from {source} ({cause}): put that file in the folder named by ASD_EDGE_ASSETS")
+    return WeightsError(
+        f"cannot get {name} from {source} ({cause}): put that file in the folder named by ASD_EDGE_ASSETS"
+    )
 
 
 def download(name: str, url: str, sha256: str, *, offline: bool) -> Path:

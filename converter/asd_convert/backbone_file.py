@@ -73,9 +73,18 @@ def convert_backbone(
         features = run_file(content, file_format, checked)
         error = feature_error(features, source_features(source, checked))
         if error > max_error:
-            raise GateError(f"the feature error is {error:.3g}, above {max_error:g}, so no file was written: raise --precision")
+            raise GateError(
+                f"the feature error is {error:.3g}, above {max_error:g}, so no file was written: raise --precision"
+            )
         checked_on = f"{len(checked)} " + ("pictures held out of calibration" if samples else "drawn pictures")
-        facts = [[1, *checked.shape[1:]], features.shape[1], error, checked_on, source.info.origin == "random", asdict(converted)]
+        facts = [
+            [1, *checked.shape[1:]],
+            features.shape[1],
+            error,
+            checked_on,
+            source.info.origin == "random",
+            asdict(converted),
+        ]
         return {"facts": facts}, {"graph": content}
 
     inputs = [name, weights_key(weights), seed, file_hashes(samples), file_format, chosen, target, max_error]
@@ -87,7 +96,9 @@ def convert_backbone(
 def _photos(folder: Path) -> list[Sample]:
     photos = list(find_photos(folder)) if folder.is_dir() else []
     if len(photos) < _LEAST_PHOTOS:
-        raise DataError(f"{folder} holds {len(photos)} photos: give a folder with at least {_LEAST_PHOTOS}, cropped as in use")
+        raise DataError(
+            f"{folder} holds {len(photos)} photos: give a folder with at least {_LEAST_PHOTOS}, cropped as in use"
+        )
     return [Sample(photos[index], "") for index in np.random.default_rng(0).permutation(len(photos))[:_MOST_PHOTOS]]
 
 
@@ -107,7 +118,11 @@ def _pictures(source: SourceModel, samples: list[Sample]) -> tuple[Any, Array]:
     quarter = np.unique(groups_of(identify(samples)), return_inverse=True)[1] % 4
     if quarter.max() < 2:
         raise DataError("the calibration photos are copies of one or two pictures: give varied photos")
-    checked, search, calibration = ([samples[row].path for row in np.flatnonzero(side)] for side in (quarter == 0, quarter == 1, quarter > 1))
+    checked, search, calibration = (
+        [samples[row].path for row in np.flatnonzero(side)] for side in (quarter == 0, quarter == 1, quarter > 1)
+    )
     with Crops(Recipe(face=FaceSettings("none"), crop=Crop(source.info.size))) as crops:
         pictures = pictures_from(crops, calibration, search, plain_search=SEARCH_PICTURES)
-        return pictures, np.stack(crops_of(crops, checked, min(max(len(checked), 16), _CHECKED_PICTURES), 3, plain=len(checked)))
+        return pictures, np.stack(
+            crops_of(crops, checked, min(max(len(checked), 16), _CHECKED_PICTURES), 3, plain=len(checked))
+        )

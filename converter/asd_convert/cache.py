@@ -50,7 +50,12 @@ def cached(step: str, inputs: Any, make: Callable[[], Entry]) -> Entry:
 @functools.cache
 def _toolchain() -> list[str]:
     packages = (Path(__file__).parent, Path(asd_runtime.__file__).parent)
-    source = b"".join(path.read_bytes() for package in packages for path in sorted(package.rglob("*.*")) if path.suffix in (".py", ".j2"))
+    source = b"".join(
+        path.read_bytes()
+        for package in packages
+        for path in sorted(package.rglob("*.*"))
+        if path.suffix in (".py", ".j2")
+    )
     versions = [package.version for name in _LIBRARIES for package in importlib.metadata.distributions(name=name)]
     return [sha256(source), str(describe_processor()), *versions]
 

@@ -19,10 +19,14 @@ _ROUGH_EVERY = 6
 def crops_of(crops: Crops, photos: list[Path], count: int, seed: int, *, plain: int) -> list[Array]:
     """About `count` crops: up to `plain` photos as they are, and the rest varied."""
     order, first = np.random.default_rng(seed).permutation(len(photos)), len(crops)
-    shots = [Shot(photos[order[i % len(photos)]], None if i < min(plain, len(photos)) else (seed, i)) for i in range(count)]
+    shots = [
+        Shot(photos[order[i % len(photos)]], None if i < min(plain, len(photos)) else (seed, i)) for i in range(count)
+    ]
     crops.add(shots, "preparing pictures")
     if len(crops) - first < count // 4:
-        raise DataError("too few of the calibration photos have one clear face: give photos like those that the model will see")
+        raise DataError(
+            "too few of the calibration photos have one clear face: give photos like those that the model will see"
+        )
     return [crops.crop(row) for row in range(first, len(crops))]
 
 

@@ -59,7 +59,9 @@ class Checkpoint:
             "checkpoint_version": CHECKPOINT_VERSION,
             "recipe": asdict(self.recipe),
             "classes": self.classes,
-            "backbones": {role: {"info": asdict(stored.info), "suffix": stored.suffix} for role, stored in self.backbones.items()},
+            "backbones": {
+                role: {"info": asdict(stored.info), "suffix": stored.suffix} for role, stored in self.backbones.items()
+            },
             "head": asdict(self.head.spec),
             "notes": self.head.notes,
             "training": self.training,
@@ -72,7 +74,9 @@ class Checkpoint:
     @classmethod
     def from_entry(cls, fields: dict[str, Any], members: dict[str, bytes]) -> Checkpoint:
         backbones = {
-            role: StoredBackbone(dacite.from_dict(BackboneInfo, own["info"]), own["suffix"], members[f"backbones/{role}{own['suffix']}"])
+            role: StoredBackbone(
+                dacite.from_dict(BackboneInfo, own["info"]), own["suffix"], members[f"backbones/{role}{own['suffix']}"]
+            )
             for role, own in fields["backbones"].items()
         }
         if any(stored.suffix not in (".keras", ".safetensors") for stored in backbones.values()):
@@ -89,9 +93,13 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
         if "checkpoint_version" not in fields:
             raise CheckpointError(f"{path} is not a checkpoint: give the file that fit or import wrote")
         if fields["checkpoint_version"] > CHECKPOINT_VERSION:
-            raise CheckpointError(f"{path} has checkpoint format {fields['checkpoint_version']}, from a newer release: upgrade asd-edge")
+            raise CheckpointError(
+                f"{path} has checkpoint format {fields['checkpoint_version']}, from a newer release: upgrade asd-edge"
+            )
         return Checkpoint.from_entry(fields, members)
     except CheckpointError:
         raise
     except Exception as error:  # zip, JSON and array readers each have their own kinds
-        raise CheckpointError(f"cannot read the checkpoint {path} ({brief(error)}): check the path, or fit again") from error
+        raise CheckpointError(
+            f"cannot read the checkpoint {path} ({brief(error)}): check the path, or fit again"
+        ) from error

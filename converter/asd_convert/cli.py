@@ -53,7 +53,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--format": {"choices": ("tflite", "onnx"), "default": "tflite"},
     "--precision": {"choices": PRECISIONS, "help": "default: int8, unless float is faster on the target"},
     "--target": {"choices": TARGETS, "default": DEFAULT_TARGET},
-    "--min-agreement": {"type": share, "default": 0.98, "metavar": "SHARE", "help": "with the float models; default: 0.98"},
+    "--min-agreement": {
+        "type": share,
+        "default": 0.98,
+        "metavar": "SHARE",
+        "help": "with the float models; default: 0.98",
+    },
     "--max-error": {"type": float, "default": 0.10, "metavar": "X", "help": "the largest feature error; default: 0.10"},
     "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
     "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
@@ -71,7 +76,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--max-changed": {"type": share, "metavar": "SHARE", "help": "of labels; default: no limit"},
     "--max-size-ratio": {"type": float, "metavar": "X", "help": "default: 1.25"},
     "--max-latency-ratio": {"type": float, "metavar": "X", "help": "default: 1.25"},
-    "--key": {"required": True, "metavar": "FILE", "help": "an Ed25519 private key (PEM); ASD_EDGE_KEY_PASSWORD unlocks it"},
+    "--key": {
+        "required": True,
+        "metavar": "FILE",
+        "help": "an Ed25519 private key (PEM); ASD_EDGE_KEY_PASSWORD unlocks it",
+    },
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--verbose": {"action": "store_true", "help": "show the frameworks' own messages"},
 }
@@ -82,11 +91,26 @@ _COMMANDS = {
     "build": ("Fit, then export.", f"recipe --data --output {_FIT} {_EXPORT} --offline"),
     "fit": ("Fit a recipe, and write a checkpoint.", f"recipe --data --output {_FIT} --offline"),
     "import": ("Write a checkpoint from trained models.", "recipe --weights --output --set --classes --offline"),
-    "export": ("Turn a checkpoint into a bundle that passes the gate.", f"checkpoint --data --output {_EXPORT} --offline"),
-    "backbone": ("Convert one feature extractor.", "name --output --precision --calibration --weights --max-error --target --seed --offline"),
-    "verify": ("Check that a bundle runs, here or on an emulated target.", "bundle --data --target --photos --junit --summary --offline"),
-    "evaluate": ("Measure a bundle, and check its data.", "bundle --data --folds --prevalence --by --quick --strict --report --show-photos"),
-    "compare": ("Fail if a new bundle is worse.", "old new --data --max-drop --max-changed --max-size-ratio --max-latency-ratio --junit --summary"),
+    "export": (
+        "Turn a checkpoint into a bundle that passes the gate.",
+        f"checkpoint --data --output {_EXPORT} --offline",
+    ),
+    "backbone": (
+        "Convert one feature extractor.",
+        "name --output --precision --calibration --weights --max-error --target --seed --offline",
+    ),
+    "verify": (
+        "Check that a bundle runs, here or on an emulated target.",
+        "bundle --data --target --photos --junit --summary --offline",
+    ),
+    "evaluate": (
+        "Measure a bundle, and check its data.",
+        "bundle --data --folds --prevalence --by --quick --strict --report --show-photos",
+    ),
+    "compare": (
+        "Fail if a new bundle is worse.",
+        "old new --data --max-drop --max-changed --max-size-ratio --max-latency-ratio --junit --summary",
+    ),
     "sign": ("Sign a bundle in place.", "bundle --key"),
     "inspect": ("Describe a bundle.", "bundle"),
     "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output"),

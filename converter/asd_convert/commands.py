@@ -48,10 +48,15 @@ def run(options: Namespace) -> int:
             outcome = COMMANDS[options.command](options)
             _write_checks(options, outcome)
     except ModuleNotFoundError as error:
-        raise AsdError(f"{error.name} is not installed: install this project with its extra, as in pip install '.[convert]'") from error
+        raise AsdError(
+            f"{error.name} is not installed: install this project with its extra, as in pip install '.[convert]'"
+        ) from error
     except GateError as error:
         checks = error.report.checks if error.report else [Check(options.command, False, str(error))]
-        _write_checks(options, Outcome(None, [gate_section(error.report) if error.report else checks_section("Gate", checks)], checks))
+        _write_checks(
+            options,
+            Outcome(None, [gate_section(error.report) if error.report else checks_section("Gate", checks)], checks),
+        )
         if options.json:
             _print_json({"passed": False, "error": str(error), "gate": error.report})
         raise
@@ -73,7 +78,10 @@ def _demo(options: Namespace) -> Outcome:
     right = sum(row["drawn"] == row["label"] for row in result.predictions)
     sections = [
         *_export_outcome(result.build).sections,
-        Section("Held-out drawn faces", [f"{right} of {len(result.predictions)} got the expression they were drawn with.", NOTICE]),
+        Section(
+            "Held-out drawn faces",
+            [f"{right} of {len(result.predictions)} got the expression they were drawn with.", NOTICE],
+        ),
         Section("Speed", result.bench.lines()),
         Section("Next", [f"asd-run predict {result.build.bundle} {result.build.bundle.parent / 'held-out'}"]),
     ]
@@ -84,29 +92,47 @@ def _demo(options: Namespace) -> Outcome:
 def _build(options: Namespace) -> Outcome:
     export_options = _export_options(options)
     with _cluster(options.scheduler):
-        return _export_outcome(api.build(options.recipe, options.data, options.output, export_options, **_fit_options(options)))
+        return _export_outcome(
+            api.build(options.recipe, options.data, options.output, export_options, **_fit_options(options))
+        )
 
 
 def _fit(options: Namespace) -> Outcome:
     with _cluster(options.scheduler):
         facts = api.fit(options.recipe, options.data, options.output, **_fit_options(options)).summary()
     counts = ", ".join(f"{count} {name}" for name, count in facts["photos"].items())
-    notes = [f"Fitted on {counts}. {facts['held_out']} photos are held out for the gate, and {facts['left_out']} were unusable."]
+    notes = [
+        f"Fitted on {counts}. {facts['held_out']} photos are held "
+        f"out for the gate, and {facts['left_out']} were unusable."
+    ]
     sections = [*random_weights_sections(facts["random_weights"]), Section(f"Wrote {options.output}", notes)]
     return Outcome({"checkpoint": options.output, **facts}, sections)
 
 
 def _import(options: Namespace) -> Outcome:
     checkpoint = api.import_models(
-        options.recipe, dict(options.weights), options.output, settings=dict(options.set), classes=options.classes, offline=options.offline
+        options.recipe,
+        dict(options.weights),
+        options.output,
+        settings=dict(options.set),
+        classes=options.classes,
+        offline=options.offline,
     )
     origins = {role: stored.info.origin for role, stored in checkpoint.backbones.items()}
-    notes = [f"Classes: {', '.join(checkpoint.classes)}.", *(f"{role} has {origin} weights." for role, origin in origins.items())]
-    return Outcome({"checkpoint": options.output, "classes": checkpoint.classes, "weights": origins}, [Section(f"Wrote {options.output}", notes)])
+    notes = [
+        f"Classes: {', '.join(checkpoint.classes)}.",
+        *(f"{role} has {origin} weights." for role, origin in origins.items()),
+    ]
+    return Outcome(
+        {"checkpoint": options.output, "classes": checkpoint.classes, "weights": origins},
+        [Section(f"Wrote {options.output}", notes)],
+    )
 
 
 def _export(options: Namespace) -> Outcome:
-    return _export_outcome(api.export(options.checkpoint, options.data, options.output, _export_options(options), offline=options.offline))
+    return _export_outcome(
+        api.export(options.checkpoint, options.data, options.output, _export_options(options), offline=options.offline)
+    )
 
 
 def _backbone(options: Namespace) -> Outcome:
@@ -121,15 +147,27 @@ def _backbone(options: Namespace) -> Outcome:
 
 
 def _verify(options: Namespace) -> Outcome:
-    result = api.verify(options.bundle, options.data, target=options.target, photos=options.photos, offline=options.offline)
-    sections = [*random_weights_sections(result.random_weights), checks_section("Verification", result.checks, f"Ran on {result.ran_on}.")]
+    result = api.verify(
+        options.bundle, options.data, target=options.target, photos=options.photos, offline=options.offline
+    )
+    sections = [
+        *random_weights_sections(result.random_weights),
+        checks_section("Verification", result.checks, f"Ran on {result.ran_on}."),
+    ]
     return Outcome({"passed": result.passed, **vars(result)}, sections, result.checks)
 
 
 def _evaluate(options: Namespace) -> Outcome:
     if options.strict and options.quick:
         raise UsageError("--strict needs the checks that --quick skips: leave out one of them")
-    result = api.evaluate(options.bundle, options.data, folds=options.folds, prevalence=dict(options.prevalence), by=options.by, quick=options.quick)
+    result = api.evaluate(
+        options.bundle,
+        options.data,
+        folds=options.folds,
+        prevalence=dict(options.prevalence),
+        by=options.by,
+        quick=options.quick,
+    )
     if options.report:
         api.write_report(options.bundle, result, options.report, photos=options.show_photos)
     checks = [Check(name, False, "the data raises an alarm") for name in result.alarms if options.strict]
@@ -144,7 +182,10 @@ def _compare(options: Namespace) -> Outcome:
 
 def _sign(options: Namespace) -> Outcome:
     key = api.sign(options.bundle, options.key, password=os.environ.get("ASD_EDGE_KEY_PASSWORD"))
-    return Outcome({"bundle": options.bundle, "public_key_sha256": key}, [Section(f"Signed {options.bundle}", [f"Public key SHA-256: {key}"])])
+    return Outcome(
+        {"bundle": options.bundle, "public_key_sha256": key},
+        [Section(f"Signed {options.bundle}", [f"Public key SHA-256: {key}"])],
+    )
 
 
 def _inspect(options: Namespace) -> Outcome:
@@ -153,7 +194,10 @@ def _inspect(options: Namespace) -> Outcome:
 
     facts = api.inspect(options.bundle)
     signed = "signed (asd-run --trusted-key checks by whom)" if facts["signed"] else "not signed"
-    note = f"{facts['bytes'] / 2**20:.1f} MiB, about {facts['memory_mib']} MiB in memory, format {facts['format_version']}, {signed}."
+    note = (
+        f"{facts['bytes'] / 2**20:.1f} MiB, about {facts['memory_mib']} "
+        f"MiB in memory, format {facts['format_version']}, {signed}."
+    )
     return Outcome(facts, [Section(options.bundle, [note]), *card_sections(read_bundle(options.bundle).manifest)])
 
 
@@ -164,28 +208,59 @@ def _head(options: Namespace) -> Outcome:
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     command.__name__[1:]: command
-    for command in (_demo, _build, _fit, _import, _export, _backbone, _verify, _evaluate, _compare, _sign, _inspect, _head)
+    for command in (
+        _demo,
+        _build,
+        _fit,
+        _import,
+        _export,
+        _backbone,
+        _verify,
+        _evaluate,
+        _compare,
+        _sign,
+        _inspect,
+        _head,
+    )
 }
 
 
 def _fit_options(options: Namespace) -> dict[str, Any]:
-    return {"settings": dict(options.set), "weights": dict(options.weights), "seed": options.seed, "offline": options.offline}
+    return {
+        "settings": dict(options.set),
+        "weights": dict(options.weights),
+        "seed": options.seed,
+        "offline": options.offline,
+    }
 
 
 def _export_options(options: Namespace) -> api.ExportOptions:
-    return api.ExportOptions(options.format, options.precision, options.target, options.min_agreement, options.max_error)
+    return api.ExportOptions(
+        options.format, options.precision, options.target, options.min_agreement, options.max_error
+    )
 
 
 def _export_outcome(result: Any) -> Outcome:
     bundle, photos = api.inspect(result.bundle), result.photos
-    fitted = "Cannot tell which photos were fitted on" if photos["fitted"] is None else f"{photos['fitted']} photos or their subjects were fitted on"
+    fitted = (
+        "Cannot tell which photos were fitted on"
+        if photos["fitted"] is None
+        else f"{photos['fitted']} photos or their subjects were fitted on"
+    )
     notes = [
-        f"{bundle['bytes'] / 2**20:.1f} MiB, {bundle['graph_format']}; {bundle['int8_share']:.0%} of the backbones' multiply-adds run in INT8.",
+        f"{bundle['bytes'] / 2**20:.1f} MiB, {bundle['graph_format']}; "
+        f"{bundle['int8_share']:.0%} of the backbones' multiply-adds run in INT8.",
         f"{fitted}. {photos['calibration']} were left out of the gate, and {photos['gate']} went to it.",
     ]
-    sections = [*random_weights_sections(bundle["random_weights"]), gate_section(result.gate), Section(f"Wrote {result.bundle}", notes)]
+    sections = [
+        *random_weights_sections(bundle["random_weights"]),
+        gate_section(result.gate),
+        Section(f"Wrote {result.bundle}", notes),
+    ]
     facts = {"passed": True, **vars(result), "fit": result.fit and result.fit.summary()}
-    return Outcome(facts | {key: bundle[key] for key in ("graphs", "int8_share", "random_weights")}, sections, result.gate.checks)
+    return Outcome(
+        facts | {key: bundle[key] for key in ("graphs", "int8_share", "random_weights")}, sections, result.gate.checks
+    )
 
 
 @contextmanager
@@ -239,7 +314,11 @@ def _only_our_messages(verbose: bool) -> Iterator[None]:
     log.propagate = False
     nowhere = open(os.devnull, "w")  # noqa: SIM115 (libraries keep the stream that they saw at import)
     try:
-        with show_progress(sys.stderr), redirect_stdout(sys.stderr if verbose else nowhere), nullcontext() if verbose else redirect_stderr(nowhere):
+        with (
+            show_progress(sys.stderr),
+            redirect_stdout(sys.stderr if verbose else nowhere),
+            nullcontext() if verbose else redirect_stderr(nowhere),
+        ):
             yield
     finally:
         log.removeHandler(handler)

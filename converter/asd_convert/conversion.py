@@ -10,6 +10,7 @@ import numpy as np
 
 from asd_convert.backbones.source import SourceModel
 from asd_convert.cache import Entry, cached
+from asd_convert.data.extract import Embedder, GraphEmbedder
 from asd_convert.errors import GateError, WeightsError
 from asd_convert.files import sha256
 from asd_convert.graph.channels import repack
@@ -100,30 +101,50 @@ def tuned_graph(source: SourceModel, file_format: str, input_dtype: str) -> Grap
     return repack(split_wide_depthwise(graph), depthwise_multiple=8)
 
 
+def exact_graph(source: SourceModel, file_format: str, pixels: Array) -> tuple[Graph, bytes]:
+    """The tuned graph and its float file, if that gives the source's features for `pixels`."""
+    graph = tuned_graph(source, file_format, pixels.dtype.name)
+    content = write_graph(graph, Scheme(), file_format)
+    if not _is_exact(content, file_format, source, pixels):
+        raise UnsupportedGraph("a variant of a known layer")
+    return graph, content
+
+
+def fast_embedder(source: SourceModel, pixels: Array) -> Embedder:
+    """The source's float features, from the tuned graph where there is one, since that is up to three times as fast."""
+    try:
+        return GraphEmbedder(exact_graph(source, "onnx", pixels)[1], "onnx")
+    except UnsupportedGraph:
+        return source.features
+
+
+def _is_exact(content: bytes, file_format: str, source: SourceModel, pixels: Array) -> bool:
+    return difference(run_file(content, file_format, pixels[:2]), source.features(pixels[:2])) <= _EXACT
+
+
 class _Conversion:
     def __init__(self, source: SourceModel, pictures: Pictures, file_format: str, target: Target) -> None:
         self.source, self.pictures, self.file_format, self.target = source, pictures, file_format, target
         self.dtype = pictures.search.dtype.name
         self.expected = source_features(source, pictures.search)
         if self.expected.ndim != 2 or not np.isfinite(self.expected).all():
-            raise WeightsError(f"{source.info.name} does not return one finite vector for each photo: check its weights")
-        self.write = functools.partial(write_graph, file_format=file_format, per_channel_dynamic=target.per_channel_dynamic)
+            raise WeightsError(
+                f"{source.info.name} does not return one finite vector for each photo: check its weights"
+            )
+        self.write = functools.partial(
+            write_graph, file_format=file_format, per_channel_dynamic=target.per_channel_dynamic
+        )
 
     def run(self, precision: str, budget: Budget) -> tuple[bytes, Converted]:
         try:
-            graph = tuned_graph(self.source, self.file_format, self.dtype)
-            if not self.is_exact(self.write(graph, Scheme())):
-                raise UnsupportedGraph("a variant of a known layer")
+            graph = exact_graph(self.source, self.file_format, self.pictures.search)[0]
         except UnsupportedGraph as reason:
             log.info("  the tuned route cannot read %s; using the framework's own exporter", reason)
             return self.stock(precision, budget)
         return self.tuned(graph, precision, budget)
 
-    def is_exact(self, content: bytes) -> bool:
-        return difference(run_file(content, self.file_format, self.pictures.search[:2]), self.expected[:2]) <= _EXACT
-
-    def error(self, content: bytes) -> float:
-        return feature_error(run_file(content, self.file_format, self.pictures.search), self.expected)
+    def features(self, content: bytes) -> Array:
+        return run_file(content, self.file_format, self.pictures.search)
 
     def tuned(self, graph: Graph, precision: str, budget: Budget) -> tuple[bytes, Converted]:
         count = sum(graph.multiply_adds().values())
@@ -133,9 +154,13 @@ class _Conversion:
         quantizer = Quantizer(graph, self.pictures.calibration, limit_pairs=onnx)
         linear = {node.name for node in graph.nodes if node.op == "linear"}
         per_token = per_token_layers(graph) if onnx else linear
-        found = search(quantizer, self.pictures.search, self.expected, per_token, budget, self.write, self.error)
+        found = search(quantizer, self.pictures.search, self.expected, per_token, budget, self.write, self.features)
         if found.float_layers:
-            log.info("  plain INT8 would give about %.3f, so %d layers stay in float", found.plain_error, len(found.float_layers))
+            log.info(
+                "  plain INT8 would give about %.3f, so %d layers stay in float",
+                found.plain_error,
+                len(found.float_layers),
+            )
         scheme = "fp32" if not found.int8_share else "int8 dynamic" if linear else "int8 static"
         layers = [asdict(layer) for layer in found.layers]
         share, plain = round(found.int8_share, 4), round(found.plain_error, 4)
@@ -144,7 +169,7 @@ class _Conversion:
     def stock(self, precision: str, budget: Budget) -> tuple[bytes, Converted]:
         try:
             exact = self.source.stock_export(self.file_format, self.dtype)
-            faithful = self.is_exact(exact)
+            faithful = _is_exact(exact, self.file_format, self.source, self.pictures.search)
         except Exception as error:  # exporters raise many kinds
             raise WeightsError(
                 f"{self.source.info.name} cannot be exported to {self.file_format} with built-in operators "
@@ -157,8 +182,10 @@ class _Conversion:
         for scheme in {"fp32": (), "fp16": ("fp16",), "int8": ("static", "dynamic")}[precision]:
             try:
                 per_channel = self.target.per_channel_dynamic
-                content = quantize_stock(exact, self.file_format, scheme, self.pictures.calibration, per_channel=per_channel)
-                error = self.error(content)
+                content = quantize_stock(
+                    exact, self.file_format, scheme, self.pictures.calibration, per_channel=per_channel
+                )
+                error = feature_error(self.features(content), self.expected)
             except Exception as failure:  # a quantizer that cannot handle the graph: try the next
                 log.info("  %s failed: %s", scheme, brief(failure))
                 continue

@@ -14,7 +14,9 @@ from asd_runtime.bench import BenchReport, bench
 from asd_runtime.errors import AsdError
 from asd_runtime.photo import find_photos
 
-NOTICE = "The demo's faces are drawn by a program. Its data is synthetic, so its accuracy says nothing about real photos."
+NOTICE = (
+    "The demo's faces are drawn by a program. Its data is synthetic, so its accuracy says nothing about real photos."
+)
 _MARKER = "README.txt"
 
 
@@ -38,7 +40,9 @@ def demo(folder: PathLike = "asd-demo", *, offline: bool = False) -> DemoResult:
     (folder / _MARKER).write_bytes(NOTICE.encode())
     data = write_faces(folder / "faces", range(50))
     photos = list(find_photos(write_faces(folder / "held-out", range(100, 106)).parent))
-    built = build("aff-svm", data, folder / "model.asd", settings={"cnn": "mobilenetv2", "augment_to": 320}, offline=offline)
+    built = build(
+        "aff-svm", data, folder / "model.asd", settings={"cnn": "mobilenetv2", "augment_to": 320}, offline=offline
+    )
     with load(built.bundle) as model:
         predictions = [
             {"file": result.file, "drawn": photo.parent.name, "label": result.label}

@@ -38,7 +38,9 @@ class EmulationError(AsdError):
     """The emulated device cannot be set up."""
 
 
-def run_emulated(target: Target, arguments: Sequence[str], *, offline: bool = False) -> subprocess.CompletedProcess[str]:
+def run_emulated(
+    target: Target, arguments: Sequence[str], *, offline: bool = False
+) -> subprocess.CompletedProcess[str]:
     """Run Python with `arguments` on the target, with this installation's `asd_runtime` on its path."""
     emulator = _EMULATORS[target.architecture]
     program = shutil.which(f"{emulator}-static") or shutil.which(emulator)
@@ -73,15 +75,30 @@ def run_emulated(target: Target, arguments: Sequence[str], *, offline: bool = Fa
 
 def requirements(machine: str, python: str, extra: str = "") -> list[Requirement]:
     """What pip would install for the runtime on such a device."""
-    environment = {"platform_machine": machine, "python_version": python, "python_full_version": f"{python}.0", "extra": extra}
+    environment = {
+        "platform_machine": machine,
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+        "extra": extra,
+    }
     chosen = [Requirement(line) for line in importlib.metadata.requires("asd-edge") or ()]
-    return [Requirement(f"{own.name}{own.specifier}") for own in chosen if not own.marker or own.marker.evaluate(environment)]
+    return [
+        Requirement(f"{own.name}{own.specifier}")
+        for own in chosen
+        if not own.marker or own.marker.evaluate(environment)
+    ]
 
 
 def _cpuinfo(target: Target) -> str:
     part, features = _CORES[target.emulated_processor]
-    fields = f"Features\t: {features}\nCPU implementer\t: 0x41\nCPU architecture: {7 if target.architecture == 'armhf' else 8}\n"
-    cores = "".join(f"processor\t: {core}\n{fields}CPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: 3\n\n" for core in range(os.cpu_count() or 1))
+    fields = (
+        f"Features\t: {features}\nCPU implementer\t: 0x41\nCPU architecture: "
+        f"{7 if target.architecture == 'armhf' else 8}\n"
+    )
+    cores = "".join(
+        f"processor\t: {core}\n{fields}CPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: 3\n\n"
+        for core in range(os.cpu_count() or 1)
+    )
     return f"{cores}Model\t\t: Emulated {target.name}\n"
 
 
@@ -92,9 +109,13 @@ def _system(architecture: str, offline: bool) -> Path:
     if system.exists():
         return system
     if offline:
-        raise EmulationError(f"the {architecture} system is not in {system.parent} yet: run this once without --offline")
+        raise EmulationError(
+            f"the {architecture} system is not in {system.parent} yet: run this once without --offline"
+        )
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
-        raise EmulationError("setting up the emulated system needs Debian's apt: run this on Debian, or in its container")
+        raise EmulationError(
+            "setting up the emulated system needs Debian's apt: run this on Debian, or in its container"
+        )
     log.info("setting up an emulated %s system, once", architecture)
     system.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=system.parent) as folder:
@@ -121,7 +142,17 @@ def _unpack_packages(architecture: str, scratch: Path, system: Path) -> None:
     }
     apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
     _run([*apt, "update"])
-    _run([*apt, "install", "--download-only", "--no-install-recommends", "python3", "libstdc++6", *_FROM_THE_SYSTEM[architecture].values()])
+    _run(
+        [
+            *apt,
+            "install",
+            "--download-only",
+            "--no-install-recommends",
+            "python3",
+            "libstdc++6",
+            *_FROM_THE_SYSTEM[architecture].values(),
+        ]
+    )
     for package in sorted(scratch.glob("cache/archives/*.deb")):
         _run(["dpkg", "-x", str(package), str(system)])
     if not (system / "lib").exists():  # from Debian 13, packages hold only /usr/lib
@@ -130,14 +161,39 @@ def _unpack_packages(architecture: str, scratch: Path, system: Path) -> None:
 
 def _install_wheels(architecture: str, system: Path) -> None:
     python, machine = (system / "usr/bin/python3").resolve().name.removeprefix("python"), _MACHINES[architecture]
-    wanted = [str(own) for own in requirements(machine, python, "onnx" if architecture == "arm64" else "") if own.name not in _FROM_THE_SYSTEM[architecture]]
-    platforms = [f"--platform=manylinux_2_{minor}_{machine}" for minor in range(17, 37)] + [f"--platform=manylinux2014_{machine}"]
-    options = ["--only-binary=:all:", f"--python-version={python}", f"--target={system / 'wheels'}", "--no-compile", "--quiet"]
-    _run([sys.executable, "-m", "pip", "install", *options, *platforms, *(["--no-deps"] if _FROM_THE_SYSTEM[architecture] else []), *wanted])
+    wanted = [
+        str(own)
+        for own in requirements(machine, python, "onnx" if architecture == "arm64" else "")
+        if own.name not in _FROM_THE_SYSTEM[architecture]
+    ]
+    platforms = [f"--platform=manylinux_2_{minor}_{machine}" for minor in range(17, 37)] + [
+        f"--platform=manylinux2014_{machine}"
+    ]
+    options = [
+        "--only-binary=:all:",
+        f"--python-version={python}",
+        f"--target={system / 'wheels'}",
+        "--no-compile",
+        "--quiet",
+    ]
+    _run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            *options,
+            *platforms,
+            *(["--no-deps"] if _FROM_THE_SYSTEM[architecture] else []),
+            *wanted,
+        ]
+    )
 
 
 def _run(command: list[str]) -> None:
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2][:200]
-        raise EmulationError(f"setting up the emulated system failed ({cause}): it needs the network, and Debian 12's package sources")
+        raise EmulationError(
+            f"setting up the emulated system failed ({cause}): it needs the network, and Debian 12's package sources"
+        )

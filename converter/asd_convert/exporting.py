@@ -34,7 +34,7 @@ from asd_runtime.manifest import Manifest
 
 _AIM = 0.04  # about where a head's labels stop flipping
 _INT8_SHARE = 0.8
-_SEARCH_MARGIN = 0.85  # the gate's photos differ from the search's
+_SEARCH_MARGIN = 0.88  # the gate's photos differ from the search's
 _LEAST_CALIBRATION_PHOTOS = 8
 
 
@@ -78,14 +78,24 @@ def build(
 
 
 def export(
-    checkpoint: Checkpoint | PathLike, data: PathLike, output: PathLike, options: ExportOptions | None = None, *, offline: bool = False
+    checkpoint: Checkpoint | PathLike,
+    data: PathLike,
+    output: PathLike,
+    options: ExportOptions | None = None,
+    *,
+    offline: bool = False,
 ) -> ExportResult:
     """Convert, pack and gate. If the gate fails, GateError is raised and nothing is written."""
     check_output(output, data, None if isinstance(checkpoint, Checkpoint) else checkpoint)
     fitted = checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
     samples, options = read_samples(data), options or ExportOptions()
     fields, members = fitted.entry()
-    inputs = [fields, {name: sha256(content) for name, content in members.items()}, describe_samples(samples), asdict(options)]
+    inputs = [
+        fields,
+        {name: sha256(content) for name, content in members.items()},
+        describe_samples(samples),
+        asdict(options),
+    ]
     fields, members = cached("exporting", inputs, lambda: _export(fitted, samples, options, offline))
     write_file(record_path(output), members["seen"])
     write_file(output, members["bundle"])
@@ -108,7 +118,9 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
         pictures = pictures_from(crops, calibration, search, plain_search=4)
     sources = {role: stored.load() for role, stored in checkpoint.backbones.items()}
     budget = Budget(_AIM, _INT8_SHARE, _SEARCH_MARGIN * options.max_error)
-    files = {role: convert(source, pictures, options.format, precision, target, budget) for role, source in sources.items()}
+    files = {
+        role: convert(source, pictures, options.format, precision, target, budget) for role, source in sources.items()
+    }
     about = {
         "recipe": asdict(recipe),
         "precision": precision,
@@ -130,17 +142,29 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
         tolerances={},
         about=about,
     )
-    bundle = Bundle(manifest, faces, {role: content for role, (content, _) in files.items()}, checkpoint.head.arrays, {})
+    bundle = Bundle(
+        manifest, faces, {role: content for role, (content, _) in files.items()}, checkpoint.head.arrays, {}
+    )
     if unfit := failures(target.checks(bundle)):
         raise GateError(f"the bundle does not fit the target: {unfit}. Use INT8 or smaller backbones")
     bundle = with_probes(bundle, sources)
-    report = run_gate(bundle, Reference(recipe, sources, reference_labels(checkpoint)), gate, options.min_agreement, options.max_error)
+    report = run_gate(
+        bundle, Reference(recipe, sources, reference_labels(checkpoint)), gate, options.min_agreement, options.max_error
+    )
     if not report.passed:
-        raise GateError(f"the gate failed, so no bundle was written: {failures(report.checks)}. {_remedy(report, precision)}", report)
+        raise GateError(
+            f"the gate failed, so no bundle was written: {failures(report.checks)}. {_remedy(report, precision)}",
+            report,
+        )
     content = bundle_bytes(replace(bundle, manifest=replace(bundle.manifest, about=about | {"gate": asdict(report)})))
     if len(content) > MAX_BUNDLE_BYTES:
-        raise AsdError(f"the bundle would be over the limit of {MAX_BUNDLE_BYTES >> 20} MiB: use INT8 or smaller backbones")
-    members = {"bundle": content, "seen": record(zipfile.ZipFile(io.BytesIO(content)).read(MANIFEST), seen, checkpoint.seen is not None)}
+        raise AsdError(
+            f"the bundle would be over the limit of {MAX_BUNDLE_BYTES >> 20} MiB: use INT8 or smaller backbones"
+        )
+    members = {
+        "bundle": content,
+        "seen": record(zipfile.ZipFile(io.BytesIO(content)).read(MANIFEST), seen, checkpoint.seen is not None),
+    }
     return {"gate": asdict(report), "photos": counts}, members
 
 
@@ -173,7 +197,11 @@ def _share_out(
         )
     search = set_aside(labels, groups, tuning, 1 / 3, 0)
     calibration, search = tuning & ~search, search if search.any() else tuning
-    counts = {"fitted": None if fitted is None else int(known.sum()), "calibration": int(tuning.sum()), "gate": int((~tuning).sum())}
+    counts = {
+        "fitted": None if fitted is None else int(known.sum()),
+        "calibration": int(tuning.sum()),
+        "gate": int((~tuning).sum()),
+    }
     log.info("%d photos serve calibration and are left out of the gate, which gets %d", tuning.sum(), (~tuning).sum())
     first, second = ([samples[row].path for row in np.flatnonzero(side)] for side in (calibration, search))
     seen = (fitted or Identities.empty()) + identities[tuning & ~known]

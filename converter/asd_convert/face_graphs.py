@@ -15,7 +15,9 @@ from asd_convert.progress import log
 from asd_runtime.faces.mtcnn import GRAPHS
 
 _LANDMARKER = "face_landmarker.task"
-_LANDMARKER_URL = f"https://storage.googleapis.com/mediapipe-models/face_landmarker/face_landmarker/float16/1/{_LANDMARKER}"
+_LANDMARKER_URL = (
+    f"https://storage.googleapis.com/mediapipe-models/face_landmarker/face_landmarker/float16/1/{_LANDMARKER}"
+)
 _LANDMARKER_SHA256 = "64184e229b263107bc2b804c6625db1341ff2bb731874b0bcc2fe6544e0bc9ff"
 _LANDMARKER_GRAPHS = {"detector": "face_detector", "mesh": "face_landmarks_detector", "blendshapes": "face_blendshapes"}
 
@@ -25,7 +27,7 @@ def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[
         return {name: write_graph(mtcnn_graph(name), Scheme(), file_format) for name in GRAPHS}
     if stage == "none":
         return {}
-    with zipfile.ZipFile(download(_LANDMARKER, _LANDMARKER_URL, _LANDMARKER_SHA256, offline=offline)) as task:
+    with zipfile.ZipFile(landmarker_task(offline=offline)) as task:
         graphs = {name: task.read(f"{member}.tflite") for name, member in _LANDMARKER_GRAPHS.items()}
     if file_format == "tflite":
         return graphs
@@ -36,6 +38,10 @@ def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[
 
     members = cached("converting the Face Landmarker", _LANDMARKER_SHA256, make)[1]
     return {name: members[name] for name in graphs}
+
+
+def landmarker_task(*, offline: bool = False) -> Path:
+    return download(_LANDMARKER, _LANDMARKER_URL, _LANDMARKER_SHA256, offline=offline)
 
 
 def _to_onnx(content: bytes) -> bytes:

@@ -69,7 +69,12 @@ def fit(
         fields, members = checkpoint.entry()
         return fields | {"skipped": list(skipped.items())}, members
 
-    inputs = [repr(asdict(parsed)), describe_samples(samples), {role: weights_key(own) for role, own in weights.items()}, seed]
+    inputs = [
+        repr(asdict(parsed)),
+        describe_samples(samples),
+        {role: weights_key(own) for role, own in weights.items()},
+        seed,
+    ]
     fields, members = cached("fitting", inputs, make)
     result = FitResult(Checkpoint.from_entry(fields, members), list_skipped(samples, dict(fields["skipped"])))
     if output:
@@ -88,20 +93,26 @@ def load_sources(recipe: Recipe, weights: Mapping[str, Any], seed: int, offline:
     for role, name in recipe.roles.items():
         log.info("loading %s", name)
         source = sources[role] = load_source(name, weights.get(role), size=recipe.crop.size, seed=seed, offline=offline)
-        source.info = replace(source.info, normalisation=_NORMALISATIONS.get(recipe.normalise, source.info.normalisation))
+        source.info = replace(
+            source.info, normalisation=_NORMALISATIONS.get(recipe.normalise, source.info.normalisation)
+        )
     return sources
 
 
 def validation_rows(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
     valid = set_aside(labels, groups, among, share, seed)
     if not valid.any():
-        raise DataError("there are too few distinct subjects to keep some for validation: give each class at least three")
+        raise DataError(
+            "there are too few distinct subjects to keep some for validation: give each class at least three"
+        )
     return valid
 
 
 def _fit(
     recipe: Recipe, samples: list[Sample], sources: dict[str, SourceModel], crops: Crops, seed: int
 ) -> tuple[Checkpoint, dict[int, str]]:
+    from asd_convert.conversion import fast_embedder
+
     classes = classes_of(samples)
     log.info("finding the faces in %d photos", len(samples))
     usable, skipped = add_photos(crops, samples)
@@ -116,7 +127,8 @@ def _fit(
     if recipe.training.fine_tune:
         _fine_tune(recipe, sources, crops, training_rows, labels[photos], seed)
     log.info("computing the features of %d crops", len(crops))
-    features = crops.features({role: source.features for role, source in sources.items()})
+    example = recipe.filters.stack([crops.crop(0)])
+    features = crops.features({role: fast_embedder(source, example) for role, source in sources.items()})
     table = Table(features, labels[photos], classes, valid[photos], photos)[used[photos]]
     del features
     head = head_module(recipe.head["kind"]).fit(recipe.head_settings, table, seed)
@@ -133,7 +145,9 @@ def _fit(
     return Checkpoint(recipe, classes, stored, head, identities[used], training), skipped
 
 
-def _split(recipe: Recipe, samples: list[Sample], labels: Array, groups: Array, usable: Array, seed: int) -> tuple[Array, Array]:
+def _split(
+    recipe: Recipe, samples: list[Sample], labels: Array, groups: Array, usable: Array, seed: int
+) -> tuple[Array, Array]:
     """Which photos are fitted on, and which of those validate. Splits that the data gives are kept."""
     given, used = np.array([sample.split for sample in samples]), np.isin(np.arange(len(samples)), usable)
     valid = used & (given == "valid")
@@ -156,7 +170,9 @@ def _zscore(crops: Crops, rows: Array) -> Normalisation:
     return Normalisation(mean.round(3).tolist(), np.sqrt((square - mean**2).clip(1)).round(3).tolist())
 
 
-def _fine_tune(recipe: Recipe, sources: dict[str, SourceModel], crops: Crops, rows: Array, labels: Array, seed: int) -> None:
+def _fine_tune(
+    recipe: Recipe, sources: dict[str, SourceModel], crops: Crops, rows: Array, labels: Array, seed: int
+) -> None:
     training, random = recipe.training, np.random.default_rng(seed)
     order = np.concatenate([random.permutation(rows) for _ in range(training.fine_tune_epochs)])
     weights = class_weights(labels[rows], int(labels.max()) + 1)

@@ -25,7 +25,9 @@ from asd_runtime.heads.svm import joined
 
 _HEAD_PARTS = ("svm", "hkelm", "scaler", "fusion")
 _FUSION = [
-    f"{layer}.{part}" for layer in ("first", "second", "local_in", "local_out", "whole_in", "whole_out") for part in ("weight", "bias")
+    f"{layer}.{part}"
+    for layer in ("first", "second", "local_in", "local_out", "whole_in", "whole_out")
+    for part in ("weight", "bias")
 ]
 _KERNEL = ["alpha", "sigma", "offset", "degree"]
 
@@ -45,7 +47,10 @@ def import_models(
     if ("svm" in weights) == ("hkelm" in weights):
         raise UsageError("import needs one classifier: pass --weights svm=FILE.skops or --weights hkelm=FILE.npz")
     if parsed.head["streams"] != "pixels" or parsed.normalise == "zscore":
-        raise UsageError("imported models read backbone features with a fixed normalisation: set streams=pixels and normalise=backbone")
+        raise UsageError(
+            "imported models read backbone features with a fixed normalisation: "
+            "set streams=pixels and normalise=backbone"
+        )
     if (parsed.head.get("fusion") == "attention") != ("fusion" in weights):
         raise UsageError("fusion=attention and --weights fusion=FILE.npz go together: give both, or set fusion=none")
     if output:
@@ -66,7 +71,9 @@ def import_models(
         scored = head.spec.score(head.arrays, features).scores.shape[1]
     except ValueError as error:
         widths = ", ".join(f"{role} {values.shape[1]}" for role, values in features.items())
-        raise WeightsError(f"the head does not fit the backbones' features ({widths}; {brief(error)}): name the ones it was trained on") from error
+        raise WeightsError(
+            f"the head does not fit the backbones' features ({widths}; {brief(error)}): name the ones it was trained on"
+        ) from error
     if scored != len(set(names)) or len(names) != scored:
         raise UsageError(f"the classifier has {scored} classes: name each once, in its order, with --classes")
     stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
@@ -85,7 +92,9 @@ def reference_labels(checkpoint: Checkpoint) -> Callable[[Arrays], Array]:
         try:
             with warnings.catch_warnings(action="error", category=UserWarning):  # saved by another scikit-learn
                 model = skops.io.loads(checkpoint.original)
-            return lambda features: np.searchsorted(model.classes_, model.predict(joined(head.arrays, features).astype(np.float64)))
+            return lambda features: np.searchsorted(
+                model.classes_, model.predict(joined(head.arrays, features).astype(np.float64))
+            )
         except Exception as error:
             log.warning("the imported objects do not load here (%s); the gate uses their arrays instead", brief(error))
     return lambda features: head.spec.score(head.arrays, features).labels
@@ -100,9 +109,13 @@ def _object(source: Any) -> Any:
     try:
         untrusted = skops.io.get_untrusted_types(file=source)
     except Exception as error:
-        raise WeightsError(f"{source} is not a skops file ({brief(error)}): save it with skops.io.dump; pickles are never loaded") from error
+        raise WeightsError(
+            f"{source} is not a skops file ({brief(error)}): save it with skops.io.dump; pickles are never loaded"
+        ) from error
     if untrusted:
-        raise WeightsError(f"{source} holds {', '.join(untrusted)}, which is not supported: save only the scaler and the classifier")
+        raise WeightsError(
+            f"{source} holds {', '.join(untrusted)}, which is not supported: save only the scaler and the classifier"
+        )
     return skops.io.load(source)
 
 
@@ -116,7 +129,9 @@ def _arrays(source: Any, what: str, needed: list[str]) -> dict[str, Array]:
         if missing := [name for name in needed if name not in arrays or not np.isfinite(arrays[name]).all()]:
             raise WeightsError(f"the {what} arrays {', '.join(missing)} are missing or not finite: see docs/release.md")
     except (OSError, ValueError, TypeError, AttributeError) as error:
-        raise WeightsError(f"cannot read the {what} arrays ({brief(error)}): save plain arrays with numpy.savez") from error
+        raise WeightsError(
+            f"cannot read the {what} arrays ({brief(error)}): save plain arrays with numpy.savez"
+        ) from error
     return arrays
 
 
@@ -126,11 +141,22 @@ def _scaling(name: str, scaler: Any, width: int) -> dict[str, Array]:
 
     if scaler is None:
         return {f"{name}.mean": np.zeros(width), f"{name}.scale": np.ones(width)}
-    kinds = (preprocessing.StandardScaler, preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler, preprocessing.RobustScaler)
+    kinds = (
+        preprocessing.StandardScaler,
+        preprocessing.MinMaxScaler,
+        preprocessing.MaxAbsScaler,
+        preprocessing.RobustScaler,
+    )
     if type(scaler) not in kinds or getattr(scaler, "clip", False):
-        raise WeightsError(f"{scaler!r} is not supported: use a StandardScaler, MinMaxScaler, MaxAbsScaler or RobustScaler without clip")
+        raise WeightsError(
+            f"{scaler!r} is not supported: use a StandardScaler, "
+            "MinMaxScaler, MaxAbsScaler or RobustScaler without clip"
+        )
     if getattr(scaler, "n_features_in_", None) != width:
-        raise WeightsError(f"the {type(scaler).__name__} is not fitted on the classifier's {width} features: pass the one it was trained with")
+        raise WeightsError(
+            f"the {type(scaler).__name__} is not fitted on the classifier's "
+            f"{width} features: pass the one it was trained with"
+        )
     mean, ones = scaler.inverse_transform(np.arange(2.0)[:, None].repeat(width, 1))
     return {f"{name}.mean": mean, f"{name}.scale": ones - mean}
 
@@ -144,7 +170,9 @@ def _from_svm(model: Any, scaler: Any, inputs: list[str]) -> tuple[Fitted, list[
     steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     *scalers, model = [step for step in (scaler, *steps) if step not in (None, "passthrough")]
     if len(scalers) > 1:
-        raise WeightsError(f"the steps {', '.join(type(step).__name__ for step in scalers)} are not supported together: use one scaler")
+        raise WeightsError(
+            f"the steps {', '.join(type(step).__name__ for step in scalers)} are not supported together: use one scaler"
+        )
     head = svm_head(model, inputs)
     arrays = head.arrays | _scaling("svm", scalers[0] if scalers else None, model.n_features_in_)
     original = skops.io.dumps(make_pipeline(*scalers, model))
@@ -157,9 +185,15 @@ def _from_hkelm(source: Any, scaler: Any, inputs: list[str]) -> tuple[Fitted, li
     given = _arrays(source, "HKELM", ["centres", "weights", *_KERNEL])
     centres, weights = given["centres"].astype(np.float64), given["weights"].astype(np.float64)
     if centres.ndim != 2 or weights.ndim != 2 or any(given[name].size != 1 for name in _KERNEL):
-        raise WeightsError("the HKELM needs centres [n, features], weights [n, classes] and one number for each kernel setting")
+        raise WeightsError(
+            "the HKELM needs centres [n, features], weights [n, classes] and one number for each kernel setting"
+        )
     if given["degree"] % 1 or given["degree"] < 1 or given["sigma"] <= 0:
-        raise WeightsError("an HKELM is not supported unless its degree is a whole number from 1 and its sigma is above 0")
-    arrays = hkelm_arrays(centres, weights, [given[name].item() for name in _KERNEL], unit=bool(given.get("unit_length", False)))
+        raise WeightsError(
+            "an HKELM is not supported unless its degree is a whole number from 1 and its sigma is above 0"
+        )
+    arrays = hkelm_arrays(
+        centres, weights, [given[name].item() for name in _KERNEL], unit=bool(given.get("unit_length", False))
+    )
     arrays |= _scaling("features", scaler, centres.shape[1]) | {"vote.weights": np.ones(1)}
     return Fitted(ensemble.spec(inputs, "hkelm", "vote"), arrays), [str(name) for name in given.get("classes", [])]

@@ -18,7 +18,9 @@ from asd_runtime.manifest import Manifest, to_json
 def inspect(bundle: PathLike) -> dict[str, Any]:
     """The manifest, with sizes and each graph's scheme. No graph is run."""
     opened = read_bundle(bundle)
-    graphs = {name: {"scheme": "float", "int8_share": 0.0, "bytes": len(graph)} for name, graph in opened.face_graphs.items()}
+    graphs = {
+        name: {"scheme": "float", "int8_share": 0.0, "bytes": len(graph)} for name, graph in opened.face_graphs.items()
+    }
     for role, graph in opened.backbone_graphs.items():
         facts = opened.manifest.about["backbones"][role]
         graphs[role] = {key: facts[key] for key in ("scheme", "int8_share", "multiply_adds")} | {"bytes": len(graph)}
@@ -29,7 +31,9 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
 def int8_share(manifest: Manifest) -> float:
     """Of all the backbones' multiply-adds."""
     backbones = manifest.about["backbones"].values()
-    return sum(own["int8_share"] * own["multiply_adds"] for own in backbones) / max(sum(own["multiply_adds"] for own in backbones), 1)
+    return sum(own["int8_share"] * own["multiply_adds"] for own in backbones) / max(
+        sum(own["multiply_adds"] for own in backbones), 1
+    )
 
 
 def export_head(source: PathLike, folder: PathLike) -> list[Path]:
@@ -44,7 +48,9 @@ def export_head(source: PathLike, folder: PathLike) -> list[Path]:
     else:
         bundle = read_bundle(source)
         classes, spec, arrays = bundle.manifest.classes, bundle.manifest.head, bundle.head
-    files = array_members(os.fspath(folder), arrays) | {f"{folder}/head.json": to_json({"classes": classes, **asdict(spec)})}
+    files = array_members(os.fspath(folder), arrays) | {
+        f"{folder}/head.json": to_json({"classes": classes, **asdict(spec)})
+    }
     for name, content in files.items():
         write_file(name, content)
     return [Path(name) for name in files]

@@ -25,7 +25,9 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
 
     depth, total = len(_counts), len(items) if isinstance(items, Sized) else total
     try:
-        for done, item in enumerate(tqdm(items, f"  {label}", total, leave=False, file=_streams[-1], delay=0.5, disable=None)):
+        for done, item in enumerate(
+            tqdm(items, f"  {label}", total, leave=False, file=_streams[-1], delay=0.5, disable=None)
+        ):
             _counts[depth:] = [f"{label} {done}/{total}"]
             yield item
     finally:

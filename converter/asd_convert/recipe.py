@@ -16,7 +16,10 @@ from asd_runtime.filters import Filters
 from asd_runtime.heads.gated import LANDMARK_INPUTS
 
 # Roles share a namespace with stages, probes and the things that `import` takes.
-_RESERVED = {*LANDMARK_INPUTS, *"crop decode face filters fusion head hkelm picture picture_box scaler scores svm total".split()}
+_RESERVED = {
+    *LANDMARK_INPUTS,
+    *"crop decode face filters fusion head hkelm picture picture_box scaler scores svm total".split(),
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Training:
     holdout: float = 0.2  # kept from fitting for the gate, where the data has no test split
     validation: float = 0.2  # of the rest, where the data has no valid split
     augment_to: int = 1600  # varied copies are added until there are this many rows
-    least_copies: int = 1  # of each photo, however many there are
+    least_copies: int = 0  # of each photo, however many there are
     fine_tune: int = 0  # the number of each backbone's last blocks to train
     fine_tune_epochs: int = 2
     fine_tune_rate: float = 1e-4
@@ -32,7 +35,10 @@ class Training:
     def __post_init__(self) -> None:
         if not (0 <= self.holdout <= 0.5 and 0.05 <= self.validation <= 0.5):
             raise ValueError("holdout must be 0 to 0.5, and validation 0.05 to 0.5")
-        if min(self.augment_to, self.least_copies, self.fine_tune, self.fine_tune_epochs - 1) < 0 or self.fine_tune_rate <= 0:
+        if (
+            min(self.augment_to, self.least_copies, self.fine_tune, self.fine_tune_epochs - 1) < 0
+            or self.fine_tune_rate <= 0
+        ):
             raise ValueError("counts must not be negative, and fine_tune_epochs and fine_tune_rate must be above 0")
 
 

@@ -36,7 +36,9 @@ def load_recipe(source: PathLike, settings: Mapping[str, Any] | None = None) -> 
     for index, layer in enumerate(layers):
         if (asked := _checked("head.kind", Literal[KINDS], layer.pop("head.kind", kind))) != kind:
             kind = asked  # another head: the settings of the one before no longer apply
-            layers[:index] = [{key: value for key, value in old.items() if not key.startswith("head.")} for old in layers[:index]]
+            layers[:index] = [
+                {key: value for key, value in old.items() if not key.startswith("head.")} for old in layers[:index]
+            ]
     head_type = head_module(kind).Settings
     hints = dict(_hints(Recipe)) | dict(_hints(head_type, "head."))
     tree: dict[str, Any] = {"backbones": {}, "head": {"kind": kind, **dataclasses.asdict(head_type())}}
@@ -66,7 +68,9 @@ def _layers(source: str) -> list[dict[str, Any]]:
     try:
         table = tomllib.loads(read_text(Path(source), RecipeError))
     except tomllib.TOMLDecodeError as error:
-        raise RecipeError(f"{source} is not valid TOML ({error}): mend that line; text needs straight quotes") from error
+        raise RecipeError(
+            f"{source} is not valid TOML ({error}): mend that line; text needs straight quotes"
+        ) from error
     if "extends" not in table:
         return [table]
     return [*_layers(_checked("extends", Literal[tuple(_BUILT_IN)], table.pop("extends"))), {"name": "custom", **table}]
@@ -96,7 +100,9 @@ def _resolved(key: str, known: Mapping[str, Any]) -> str:
         leaves = {name.rpartition(".")[2]: name for name in known}
         if (leaf := key.rpartition(".")[2]) in leaves:
             raise RecipeError(f"the setting {key!r} is in the wrong table: did you mean {leaves[leaf]!r}?")
-        raise RecipeError(f"the setting {key!r} is unknown: {suggestion(key, known if '.' in key else [*leaves, *_SHORT_FORMS])}")
+        raise RecipeError(
+            f"the setting {key!r} is unknown: {suggestion(key, known if '.' in key else [*leaves, *_SHORT_FORMS])}"
+        )
     return matches[0]
 
 
@@ -105,7 +111,10 @@ def _checked(key: str, hint: Any, value: Any) -> Any:
     if typing.get_origin(hint) is list:
         if isinstance(value, str):
             value = [part.strip(" \"'") for part in value.strip("[]").split(",") if part.strip() not in ("", "none")]
-        return [_checked(key, typing.get_args(hint)[0], item) for item in (value if isinstance(value, (list, tuple)) else [value])]
+        return [
+            _checked(key, typing.get_args(hint)[0], item)
+            for item in (value if isinstance(value, (list, tuple)) else [value])
+        ]
     if typing.get_origin(hint) is Literal:
         if value not in typing.get_args(hint):
             raise RecipeError(f"{key} cannot be {value!r}: {suggestion(value, typing.get_args(hint))}")

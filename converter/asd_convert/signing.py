@@ -19,7 +19,9 @@ def sign(bundle: PathLike, key: PathLike | bytes, *, password: str | None = None
     """Sign in place, replacing any earlier signature. Returns the SHA-256 of the raw public key."""
     remedy = "make one with: openssl genpkey -algorithm ed25519 -out key.pem"
     try:
-        secret = load_pem_private_key(key if isinstance(key, bytes) else Path(key).read_bytes(), password.encode() if password else None)
+        secret = load_pem_private_key(
+            key if isinstance(key, bytes) else Path(key).read_bytes(), password.encode() if password else None
+        )
     except TypeError as error:
         raise SignatureError(f"cannot read the private key ({brief(error)}): check ASD_EDGE_KEY_PASSWORD") from error
     except (OSError, ValueError, UnsupportedAlgorithm) as error:

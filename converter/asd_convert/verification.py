@@ -41,7 +41,12 @@ class Verification:
 
 
 def verify(
-    bundle: PathLike, data: PathLike | None = None, *, target: str | None = None, photos: int | None = None, offline: bool = False
+    bundle: PathLike,
+    data: PathLike | None = None,
+    *,
+    target: str | None = None,
+    photos: int | None = None,
+    offline: bool = False,
 ) -> Verification:
     """Check the checksums and probes, and run `data`. With an emulated target, its labels must be this machine's."""
     device, opened = find_target(target) if target else None, read_bundle(bundle)
@@ -49,7 +54,10 @@ def verify(
     if device and device.name == "x86-64-vnni" and not any("vnni" in flag for flag in describe_processor().features):
         raise UsageError("QEMU cannot emulate VNNI, and this processor lacks it: run verify on such a machine")
     paths = [sample.path for sample in read_samples(data)] if data else []
-    paths = [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[: photos or (EMULATED_PHOTOS if emulated else None)]]
+    paths = [
+        paths[row]
+        for row in np.random.default_rng(0).permutation(len(paths))[: photos or (EMULATED_PHOTOS if emulated else None)]
+    ]
     checks = [Check("checksums", True, "every member matches the manifest")]  # read_bundle raises otherwise
     checks += device.checks(opened) if device else []
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +68,9 @@ def verify(
             with Model(opened) as model:
                 results = run(model, paths, "scoring", len(paths))
         except EngineError as error:
-            return Verification([*checks, Check("probes", False, str(error))], describe_processor().name, manifest.random_weights)
+            return Verification(
+                [*checks, Check("probes", False, str(error))], describe_processor().name, manifest.random_weights
+            )
         checks.append(Check("probes", True, ", ".join(manifest.tolerances)))
         checks += [_photo_check(results)] if data else []
         if device and emulated and all(check.passed for check in checks):
@@ -84,11 +94,17 @@ def _emulated_checks(target: Target, bundle: str, here: list[Result], least: flo
     files, workers = [os.path.abspath(str(result.file)) for result in here], min(usable_cores(), -(-len(here) // 2))
     there: dict[str, Any] = {}
     shares = (files[start::workers] for start in range(workers))
-    for done in map_in_order(lambda share: run_emulated(target, [*command, "predict", "--json", "--threads=1", bundle, *share]), shares, workers):
+    for done in map_in_order(
+        lambda share: run_emulated(target, [*command, "predict", "--json", "--threads=1", bundle, *share]),
+        shares,
+        workers,
+    ):
         if not done.stdout:
             cause = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
             if not cause.startswith("asd-run: "):
-                raise EmulationError(f"the emulated runtime stopped ({cause[:200]}): delete the cache's emulation folder, or update QEMU")
+                raise EmulationError(
+                    f"the emulated runtime stopped ({cause[:200]}): delete the cache's emulation folder, or update QEMU"
+                )
             return [Check(f"probes on {target.name}", False, cause.removeprefix("asd-run: "))]
         there |= {line["file"]: (line["status"], line["label"]) for line in map(json.loads, done.stdout.splitlines())}
     agreed = sum(there.get(file) == (result.status, result.label) for file, result in zip(files, here, strict=True))

@@ -82,7 +82,10 @@ def _read_members(
         _refuse(f"{MAX_BUNDLE_BYTES >> 20} MiB, or {_MAX_INFLATION} times its size, when unpacked")
     sizes = {entry.filename: entry.file_size for entry in entries}
     for entry in entries:
-        if not _SAFE_NAME.fullmatch(entry.filename) or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if not _SAFE_NAME.fullmatch(entry.filename) or entry.compress_type not in (
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ):
             raise ValueError(f"the member {entry.filename!r} has an unsafe name or an unknown compression")
     if len(sizes) < len(entries) or MANIFEST not in sizes:
         raise ValueError(f"{MANIFEST} is missing, or a member stands twice")

@@ -45,9 +45,14 @@ class BenchReport:
             f"{self.processor}, {self.threads} thread(s), {self.runs} runs on {self.photos}",
             *(f"{count} more runs ended in {status} and are left out" for status, count in self.unscored.items()),
             f"{'stage':<12}{'median ms':>10}{'p95 ms':>10}",
-            *(f"{printable(stage):<12}{own['median']:>10.2f}{own['p95']:>10.2f}" for stage, own in self.stages_ms.items()),
-            f"load {self.load_ms:.0f} ms" + (f", peak memory {self.peak_memory_mib:.0f} MiB" if self.peak_memory_mib else ""),
-            f"{total / 1000:.3f} s in total; the edlm paper claims 0.85 s ({PAPER_MS / total:.1f} times that), on hardware it does not name",
+            *(
+                f"{printable(stage):<12}{own['median']:>10.2f}{own['p95']:>10.2f}"
+                for stage, own in self.stages_ms.items()
+            ),
+            f"load {self.load_ms:.0f} ms"
+            + (f", peak memory {self.peak_memory_mib:.0f} MiB" if self.peak_memory_mib else ""),
+            f"{total / 1000:.3f} s in total; the edlm paper claims 0.85 s "
+            f"({PAPER_MS / total:.1f} times that), on hardware it does not name",
         ]
 
 
@@ -75,7 +80,13 @@ def bench(
     if not scored:
         raise PhotoError("none of the photos has one clear face, so the pipeline never ran in full: give other photos")
     stages = {
-        stage: dict(zip(("median", "p95"), np.percentile([run[stage] for run in scored], (50, 95)).round(3).tolist(), strict=True))
+        stage: dict(
+            zip(
+                ("median", "p95"),
+                np.percentile([run[stage] for run in scored], (50, 95)).round(3).tolist(),
+                strict=True,
+            )
+        )
         for stage in scored[0]
     }
     return BenchReport(

@@ -34,13 +34,17 @@ def read_bundle(path: str | os.PathLike[str], trusted_key: Key | Sequence[Key] |
             raise BundleError(f"{path} is a checkpoint, not a bundle: run asd-convert export on it first")
         manifest = Manifest.from_fields(fields)
         suffix = f".{manifest.graph_format}"
-        faces = {name[5:].removesuffix(suffix): content for name, content in members.items() if name.startswith("face/")}
+        faces = {
+            name[5:].removesuffix(suffix): content for name, content in members.items() if name.startswith("face/")
+        }
         backbones = {role: members[f"backbones/{role}{suffix}"] for role in manifest.backbones}
         head, probes = arrays_below(members, "head"), arrays_below(members, "probes")
     except AsdError:
         raise
     except OSError as error:
-        raise BundleError(f"cannot open the bundle {path} ({brief(error)}): check the path and its permissions") from error
+        raise BundleError(
+            f"cannot open the bundle {path} ({brief(error)}): check the path and its permissions"
+        ) from error
     except Exception as error:  # zip, zlib, JSON and array readers each have their own kinds
         cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
         raise BundleError(f"{path} is damaged or not a bundle ({cause}): {REMEDY}") from error

@@ -24,7 +24,9 @@ class Frame(NamedTuple):
     pixels: Array
 
 
-def open_frames(source: str | None = None, size: tuple[int, int] = (640, 480), *, realtime: bool = False) -> Generator[Frame, None, None]:
+def open_frames(
+    source: str | None = None, size: tuple[int, int] = (640, 480), *, realtime: bool = False
+) -> Generator[Frame, None, None]:
     """`source` is "picamera2", a V4L2 device or its number, or a video file.
 
     A camera yields only its newest frame. A file yields every frame, unless `realtime` plays it like a camera.
@@ -59,7 +61,11 @@ def newest(source: _Pixels, patience: float = _SILENT_SECONDS) -> Generator[Fram
                     if stopping.is_set():
                         break
         except Exception as error:
-            failure = error if isinstance(error, AsdError) else CameraError(f"the camera failed ({brief(error)}): {_RECONNECT}")
+            failure = (
+                error
+                if isinstance(error, AsdError)
+                else CameraError(f"the camera failed ({brief(error)}): {_RECONNECT}")
+            )
         with changed:
             ending.append(failure)
             changed.notify()
@@ -86,11 +92,17 @@ def _picamera(size: tuple[int, int]) -> _Pixels:
     try:
         from picamera2 import Picamera2
     except ImportError as error:
-        raise CameraError("picamera2 does not load: apt install python3-picamera2, and make the venv with --system-site-packages") from error
+        raise CameraError(
+            "picamera2 does not load: apt install python3-picamera2, and make the venv with --system-site-packages"
+        ) from error
     if not Picamera2.global_camera_info():
-        raise CameraError("picamera2 finds no camera: check the ribbon cable, or pass --source /dev/video0 for a USB camera")
+        raise CameraError(
+            "picamera2 finds no camera: check the ribbon cable, or pass --source /dev/video0 for a USB camera"
+        )
     with Picamera2() as camera:
-        camera.configure(camera.create_video_configuration(main={"size": size, "format": "RGB888"}))  # B, G, R in memory
+        camera.configure(
+            camera.create_video_configuration(main={"size": size, "format": "RGB888"})
+        )  # B, G, R in memory
         camera.start()
         while True:
             yield camera.capture_array("main")
@@ -115,7 +127,11 @@ def _opencv(path: str, size: tuple[int, int] | None, *, paced: bool = False) -> 
     finally:
         capture.release()
     if not count:
-        remedy = "check that it is a free camera, and that you are in the group 'video'" if size else "give a whole video file"
+        remedy = (
+            "check that it is a free camera, and that you are in the group 'video'"
+            if size
+            else "give a whole video file"
+        )
         raise CameraError(f"no frame can be read from {path}: {remedy}")
     if size:
         raise CameraError(f"the camera {path} was lost: {_RECONNECT}")

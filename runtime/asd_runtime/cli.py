@@ -32,9 +32,13 @@ def build_parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--json", action="store_true", help="print JSON")
     common.add_argument("--threads", type=at_least(1), metavar="N", help="default: the usable cores, up to 4")
-    common.add_argument("--trusted-key", action="append", metavar="FILE", help="refuse a bundle that no such key signed")
+    common.add_argument(
+        "--trusted-key", action="append", metavar="FILE", help="refuse a bundle that no such key signed"
+    )
     common.add_argument("--verbose", action="store_true", help="show the engine's own messages")
-    parser = argparse.ArgumentParser("asd-run", description="Run an asd-edge bundle on this CPU.", epilog=NOT_A_DIAGNOSIS)
+    parser = argparse.ArgumentParser(
+        "asd-run", description="Run an asd-edge bundle on this CPU.", epilog=NOT_A_DIAGNOSIS
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = {}
@@ -66,7 +70,10 @@ def predict(options: argparse.Namespace) -> int:
                 print(printable(f"asd-run: {result.file}: {result.error}"), file=sys.stderr)
             else:
                 scores = ", ".join(f"{name} {score:.2f}" for name, score in (result.scores or {}).items())
-                print(printable(f"{result.file}: " + (f"{result.label} ({scores})" if scores else result.status)), flush=True)
+                print(
+                    printable(f"{result.file}: " + (f"{result.label} ({scores})" if scores else result.status)),
+                    flush=True,
+                )
     return int(failed)
 
 

@@ -47,7 +47,9 @@ class Crop:
     centre: float = 0.0  # above 0: keep only a central square, this share of the shorter side
 
     def __post_init__(self) -> None:
-        if not (16 <= self.size <= MAX_CROP_SIZE and 0 <= self.margin <= 2 and (self.centre == 0 or 0.1 <= self.centre <= 1)):
+        if not (
+            16 <= self.size <= MAX_CROP_SIZE and 0 <= self.margin <= 2 and (self.centre == 0 or 0.1 <= self.centre <= 1)
+        ):
             raise ValueError(f"size must be 16 to {MAX_CROP_SIZE}, margin 0 to 2, and centre 0 or 0.1 to 1")
 
     def cut(self, photo: Photo, face: Box) -> Array:

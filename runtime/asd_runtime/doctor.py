@@ -22,7 +22,12 @@ _LIBRARIES = {"numpy": "numpy", "pillow": "PIL.Image", "dacite": "dacite", "thre
 _THROTTLED_FILE = Path("/sys/devices/platform/soc/soc:firmware/get_throttled")
 _POWER, _COOLING = "use the official power supply and a short cable", "add a heat sink or a fan"
 # Bits of the firmware's get_throttled. Each stands again 16 places higher, for "since boot".
-_THROTTLING = [("under-voltage", _POWER), ("frequency capping", _COOLING), ("throttling", _COOLING), ("the soft temperature limit", _COOLING)]
+_THROTTLING = [
+    ("under-voltage", _POWER),
+    ("frequency capping", _COOLING),
+    ("throttling", _COOLING),
+    ("the soft temperature limit", _COOLING),
+]
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,20 @@ class Finding:
     remedy: str = ""
 
 
-def examine(bundle: str | None = None, threads: int | None = None, trusted_key: Sequence[Key] | None = None) -> list[Finding]:
-    versions = {name: next((own.version for own in importlib.metadata.distributions(name=name)), "") for name in (*_LIBRARIES, *_ENGINES)}
+def examine(
+    bundle: str | None = None, threads: int | None = None, trusted_key: Sequence[Key] | None = None
+) -> list[Finding]:
+    versions = {
+        name: next((own.version for own in importlib.metadata.distributions(name=name)), "")
+        for name in (*_LIBRARIES, *_ENGINES)
+    }
     imports = list(_import_findings(versions))
-    findings = [*processor_findings(describe_processor()), *imports, *engine_findings(versions), *throttling_findings(_throttled())]
+    findings = [
+        *processor_findings(describe_processor()),
+        *imports,
+        *engine_findings(versions),
+        *throttling_findings(_throttled()),
+    ]
     if all(finding.level == "ok" for finding in findings if finding in imports):
         findings += [*_loading_findings(versions), *(_bundle_findings(bundle, threads, trusted_key) if bundle else ())]
     return list(dict.fromkeys(findings))
@@ -43,12 +58,19 @@ def examine(bundle: str | None = None, threads: int | None = None, trusted_key: 
 
 def processor_findings(processor: Processor) -> Iterator[Finding]:
     features = ", ".join(processor.features) or "no known vector instructions"
-    yield Finding("ok", f"{processor.name} ({processor.machine}; {features}), {processor.bits}-bit Python {platform.python_version()}")
+    yield Finding(
+        "ok",
+        f"{processor.name} ({processor.machine}; {features}), {processor.bits}-bit Python {platform.python_version()}",
+    )
     if processor.bits == 32 and processor.machine == "aarch64":
         remedy = "install tflite-runtime and numpy<2 yourself, then asd-edge with --no-deps (docs/raspberry-pi.md)"
-        yield Finding("warning", "a 32-bit system on a 64-bit kernel: pip picks an engine that has no wheel here", remedy)
+        yield Finding(
+            "warning", "a 32-bit system on a 64-bit kernel: pip picks an engine that has no wheel here", remedy
+        )
     if processor.machine == "armv6l":
-        yield Finding("problem", "no engine has wheels for this processor", "use a Pi Zero 2 W, a Pi 3 or a later model")
+        yield Finding(
+            "problem", "no engine has wheels for this processor", "use a Pi Zero 2 W, a Pi 3 or a later model"
+        )
     if processor.machine == "x86_64" and not processor.has_int8_dot_product:
         remedy = "for speed, export with --target x86-64-avx2 --format onnx"
         yield Finding("warning", "no VNNI: TFLite INT8 is right here, but hardly faster than float", remedy)
@@ -58,11 +80,15 @@ def engine_findings(versions: dict[str, str]) -> Iterator[Finding]:
     """`versions` is empty for a package that is not installed."""
     yield from (Finding("ok", f"{name} {versions[name]}") for name in _ENGINES if versions[name])
     if not any(versions[name] for name in _ENGINES):
-        yield Finding("problem", "no inference engine is installed", "pip install ai-edge-litert (tflite-runtime on 32-bit Arm)")
+        yield Finding(
+            "problem", "no inference engine is installed", "pip install ai-edge-litert (tflite-runtime on 32-bit Arm)"
+        )
     if versions["tflite-runtime"] and not versions["ai-edge-litert"]:
         yield Finding("warning", "tflite-runtime cannot run every TFLite bundle", "export with --target pi-32bit")
         if not versions["numpy"].startswith("1."):
-            yield Finding("problem", f"tflite-runtime cannot work with numpy {versions['numpy']}", "pip install 'numpy<2'")
+            yield Finding(
+                "problem", f"tflite-runtime cannot work with numpy {versions['numpy']}", "pip install 'numpy<2'"
+            )
 
 
 def throttling_findings(flags: int | None) -> Iterator[Finding]:
@@ -70,13 +96,20 @@ def throttling_findings(flags: int | None) -> Iterator[Finding]:
         yield Finding("ok", "no throttling since boot")
     for bit, (cause, remedy) in enumerate(_THROTTLING):
         if flags and flags >> bit & 0x10001:
-            yield Finding("warning", f"the firmware reports {cause} {'now' if flags >> bit & 1 else 'earlier since boot'}", remedy)
+            yield Finding(
+                "warning", f"the firmware reports {cause} {'now' if flags >> bit & 1 else 'earlier since boot'}", remedy
+            )
 
 
 def _throttled() -> int | None:
     try:
         if tool := shutil.which("vcgencmd"):
-            return int(subprocess.run([tool, "get_throttled"], capture_output=True, text=True, timeout=5).stdout.partition("=")[2], 16)
+            return int(
+                subprocess.run([tool, "get_throttled"], capture_output=True, text=True, timeout=5).stdout.partition(
+                    "="
+                )[2],
+                16,
+            )
         return int(_THROTTLED_FILE.read_text(), 16)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None  # not a Pi, or not allowed to ask
@@ -115,11 +148,15 @@ def _bundle_findings(path: str, threads: int | None, trusted_key: Sequence[Key] 
         bundle = read_bundle(path, trusted_key)
         needed, available = memory_needed_mib(bundle), read_fields("/proc/meminfo").get("MemAvailable")
         if available and needed > (free := int(available.split()[0]) // 1024):
-            yield Finding("warning", f"the bundle needs about {needed} MiB, and {free} are free", "use INT8 or smaller backbones")
+            yield Finding(
+                "warning", f"the bundle needs about {needed} MiB, and {free} are free", "use INT8 or smaller backbones"
+            )
         Model(bundle, threads).close()
     except AsdError as error:
         yield _problem(error)
         return
-    yield Finding("ok", f"{path} ({bundle.manifest.recipe}, built for {bundle.manifest.target}) runs here and passes its probes")
+    yield Finding(
+        "ok", f"{path} ({bundle.manifest.recipe}, built for {bundle.manifest.target}) runs here and passes its probes"
+    )
     if bundle.manifest.random_weights:
         yield Finding("warning", RANDOM_WEIGHTS, "fit it again with pretrained weights")

@@ -73,7 +73,12 @@ class Gabor:
     gain: float = 1.0
 
     def __post_init__(self) -> None:
-        if not (1 <= self.orientations <= 16 and 1 <= self.radius <= 32 and 0.1 <= self.sigma <= 32 and abs(self.gain) <= 100):
+        if not (
+            1 <= self.orientations <= 16
+            and 1 <= self.radius <= 32
+            and 0.1 <= self.sigma <= 32
+            and abs(self.gain) <= 100
+        ):
             raise ValueError("orientations must be 1 to 16, radius 1 to 32, sigma 0.1 to 32, and gain -100 to 100")
         if not (1 <= len(self.frequencies) <= 8 and all(0 < value <= 0.5 for value in self.frequencies)):
             raise ValueError("frequencies must be one to eight numbers above 0 and at most 0.5")
@@ -88,7 +93,10 @@ class Gabor:
         for down, across, mirrored in self._passes:
             # The kernel is separable: filter down the columns, turn the picture, and filter again.
             turned = [np.matmul(band, strips).reshape(-1, luma.shape[1]).T for band in down]
-            windows = [sliding_window_view(part, _BAND + 2 * self.radius, axis=0)[::_BAND].transpose(0, 2, 1) for part in turned]
+            windows = [
+                sliding_window_view(part, _BAND + 2 * self.radius, axis=0)[::_BAND].transpose(0, 2, 1)
+                for part in turned
+            ]
             parts = [np.matmul(band, window).reshape(total.shape) for window in windows for band in across]
             if len(parts) == 2:
                 total += _magnitude(*parts)
@@ -111,9 +119,14 @@ class Gabor:
         def bands(frequency: float) -> list[Array]:
             wave = envelope / envelope.sum() * np.exp(2j * np.pi * frequency * offsets)
             parts = [wave.real, wave.imag] if abs(frequency) > 1e-12 else [wave.real]
-            return [np.array([np.pad(part, (row, _BAND - 1 - row)) for row in range(_BAND)], np.float32) for part in parts]
+            return [
+                np.array([np.pad(part, (row, _BAND - 1 - row)) for row in range(_BAND)], np.float32) for part in parts
+            ]
 
-        angles = [(np.pi * step / self.orientations, 0 < 2 * step < self.orientations) for step in range(self.orientations // 2 + 1)]
+        angles = [
+            (np.pi * step / self.orientations, 0 < 2 * step < self.orientations)
+            for step in range(self.orientations // 2 + 1)
+        ]
         return [
             (bands(frequency * np.sin(angle)), bands(frequency * np.cos(angle)), mirrored)
             for frequency in self.frequencies

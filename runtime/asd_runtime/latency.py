@@ -16,7 +16,7 @@ Call = Callable[[], object]
 
 
 def interleaved(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-    """Seconds for each call in each round, after one round of warm-up. The order turns round, so none is always first."""
+    """Seconds for each call in each round, after a warm-up. The order alternates, so none is always first."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for number in range(rounds + 1):
         for name in reversed(seconds) if number % 2 else seconds:

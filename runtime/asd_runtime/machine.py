@@ -41,7 +41,9 @@ def describe_processor(cpuinfo: str | Path = "/proc/cpuinfo") -> Processor:
     fields = read_fields(cpuinfo)
     flags = (fields.get("flags") or fields.get("Features", "")).split()
     name = fields.get("Model") or fields.get("model name") or platform.machine()
-    return Processor(name, platform.machine(), 64 if sys.maxsize > 2**32 else 32, tuple(flag for flag in _FEATURES if flag in flags))
+    return Processor(
+        name, platform.machine(), 64 if sys.maxsize > 2**32 else 32, tuple(flag for flag in _FEATURES if flag in flags)
+    )
 
 
 def peak_memory_mib() -> float | None:

@@ -72,7 +72,9 @@ class Model:
             images = map(_snapshot, images)
         return map_in_order(lambda image: self._score_or_report("many", image, channels, _detect), images, self.threads)
 
-    def track(self, frames: Iterable[Source], *, channels: Channels = "rgb", detect_every: int = 10) -> Iterator[Result]:
+    def track(
+        self, frames: Iterable[Source], *, channels: Channels = "rgb", detect_every: int = 10
+    ) -> Iterator[Result]:
         """Like `predict_many`, but follow the face between full searches, which alone notice a second face."""
         faces: list[Face] = []
         followed, size = 0, (0, 0)
@@ -139,5 +141,7 @@ def _checked_box(edges: Sequence[float] | None, photo: Photo) -> Box:
         box = Box(0, 0, 0, 0)
     if not all(map(math.isfinite, box)) or min(box.width, box.height) < 1:
         width, height = photo.size
-        raise PhotoError(f"the box {edges} holds no part of the {width} x {height} photo: pass (left, top, right, bottom)")
+        raise PhotoError(
+            f"the box {edges} holds no part of the {width} x {height} photo: pass (left, top, right, bottom)"
+        )
     return box

@@ -51,7 +51,9 @@ class Photo:
         elif isinstance(source, (str, os.PathLike, bytes, bytearray, memoryview)):
             self._read(Path(source) if isinstance(source, (str, os.PathLike)) else bytes(source), reduced_decoding)
         else:
-            raise PhotoError(f"a {type(source).__name__} is not a photo: pass a path, bytes, a PIL image or a uint8 array")
+            raise PhotoError(
+                f"a {type(source).__name__} is not a photo: pass a path, bytes, a PIL image or a uint8 array"
+            )
 
     def overview(self) -> tuple[Image.Image, int]:
         """The level that faces are searched in, and its reduction."""
@@ -105,7 +107,9 @@ def find_photos(folder: Path) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
         visited.add(os.path.realpath(parent))
-        folders[:] = sorted(n for n in folders if not is_clutter(n) and os.path.realpath(Path(parent, n)) not in visited)
+        folders[:] = sorted(
+            n for n in folders if not is_clutter(n) and os.path.realpath(Path(parent, n)) not in visited
+        )
         for name in sorted(names):
             path = Path(parent, name)
             if not is_clutter(name) and (path.suffix.lower() in _SUFFIXES or _holds_photo(path)):
@@ -127,7 +131,9 @@ def _holds_photo(path: Path) -> bool:
 
 def _check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
-        raise PhotoError(f"{width} x {height} pixels is outside the limit of 1 to {MAX_PIXELS:,} pixels: resize the photo")
+        raise PhotoError(
+            f"{width} x {height} pixels is outside the limit of 1 to {MAX_PIXELS:,} pixels: resize the photo"
+        )
 
 
 def _from_array(pixels: Array, channels: Channels) -> Image.Image:
@@ -197,7 +203,10 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
 
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        image = (
+            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+            or image
+        )
     elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

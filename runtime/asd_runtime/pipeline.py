@@ -44,7 +44,10 @@ class Pipeline:
     def open(cls, bundle: Bundle, threads: int = 1) -> Pipeline:
         form = bundle.manifest.graph_format
         # MTCNN's networks finish sooner than a second thread wakes.
-        faces = {name: open_network(graph, form, threads if name == "mesh" else 1) for name, graph in bundle.face_graphs.items()}
+        faces = {
+            name: open_network(graph, form, threads if name == "mesh" else 1)
+            for name, graph in bundle.face_graphs.items()
+        }
         backbones = {role: open_network(graph, form, threads) for role, graph in bundle.backbone_graphs.items()}
         return cls(bundle.manifest, faces, backbones, bundle.head)
 
@@ -65,7 +68,9 @@ class Pipeline:
                 watch.lap(role)
         return features
 
-    def classify(self, photo: Photo, faces: list[Face], watch: Stopwatch, file: str | None = None) -> tuple[Result, Arrays]:
+    def classify(
+        self, photo: Photo, faces: list[Face], watch: Stopwatch, file: str | None = None
+    ) -> tuple[Result, Arrays]:
         """The result for the faces that were found, and the features behind it."""
         watch.lap("face")
         if len(faces) != 1:

@@ -37,7 +37,9 @@ def stage_outputs(pipeline: Pipeline, probes: Arrays) -> Iterator[tuple[str, Arr
 def difference(found: Array, expected: Array) -> float:
     if found.shape != expected.shape:
         return np.inf
-    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected.astype(np.float64)), 1e-30))
+    return float(
+        np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected.astype(np.float64)), 1e-30)
+    )
 
 
 def open_checked(bundle: Bundle, threads: int) -> Pipeline:

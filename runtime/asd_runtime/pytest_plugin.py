@@ -38,12 +38,16 @@ def asd_latency(request: pytest.FixtureRequest) -> Callable[..., float]:
             path.write_text(json.dumps(baselines, indent=2, sort_keys=True) + "\n")
             return 1.0
         if key not in baselines.get(kind, {}):
-            pytest.fail(f"{path} has no baseline for {key} on {kind}: run pytest --asd-save-baseline once", pytrace=False)
+            pytest.fail(
+                f"{path} has no baseline for {key} on {kind}: run pytest --asd-save-baseline once", pytrace=False
+            )
         slowdowns = []
         for _ in range(_ATTEMPTS):
             slowdowns.append(ratio(call, reference, rounds) / baselines[kind][key])
             if slowdowns[-1] <= 1 + tolerance:
                 return slowdowns[-1]
-        pytest.fail(f"{key} is {min(slowdowns) - 1:.0%} slower than its baseline; {tolerance:.0%} is allowed", pytrace=False)
+        pytest.fail(
+            f"{key} is {min(slowdowns) - 1:.0%} slower than its baseline; {tolerance:.0%} is allowed", pytrace=False
+        )
 
     return check

@@ -37,4 +37,6 @@ def check_signature(keys: Sequence[Key], manifest: bytes, signature: bytes | Non
         with contextlib.suppress(InvalidSignature):
             key.verify(signature, CONTEXT + manifest)
             return
-    raise SignatureError("the bundle was altered, or signed by a key that is not trusted: get it again from its publisher")
+    raise SignatureError(
+        "the bundle was altered, or signed by a key that is not trusted: get it again from its publisher"
+    )

@@ -32,10 +32,14 @@ CUSTOM = "custom"
 class KerasModel(SourceModel):
     suffix = ".keras"
 
-    def __init__(self, name: str, architecture: Architecture, weights: Any, size: int, seed: int, offline: bool) -> None:
+    def __init__(
+        self, name: str, architecture: Architecture, weights: Any, size: int, seed: int, offline: bool
+    ) -> None:
         known = [key for key in dir(keras.applications) if key[0].isupper()]
         if architecture.model not in (*known, CUSTOM):
-            raise RecipeError(f"Keras has no application {architecture.model!r}: {suggestion(architecture.model, known)}")
+            raise RecipeError(
+                f"Keras has no application {architecture.model!r}: {suggestion(architecture.model, known)}"
+            )
         application, origin = getattr(keras.applications, architecture.model, None), origin_of(weights)
         if is_file(weights) and _holds_whole_model(weights):
             weights = keras.saving.load_model(weights, compile=False)  # safe mode: no stored code runs
@@ -52,7 +56,9 @@ class KerasModel(SourceModel):
 
     def _settle_batch_norms(self) -> None:
         """With their initial statistics, a deep network's features would vanish."""
-        norms = {layer: layer.momentum for layer in self.model.layers if isinstance(layer, keras.layers.BatchNormalization)}
+        norms = {
+            layer: layer.momentum for layer in self.model.layers if isinstance(layer, keras.layers.BatchNormalization)
+        }
         for layer in norms:
             layer.momentum = 0.0
         self.model(self.info.normalisation(sample_pixels(self.info.size)), training=True)
@@ -62,7 +68,9 @@ class KerasModel(SourceModel):
     @functools.cached_property
     def _traced(self) -> Any:
         signature = [tf.TensorSpec((None, self.info.size, self.info.size, 3))]
-        return tf.function(lambda values: self.model(values, training=False), input_signature=signature, autograph=False)
+        return tf.function(
+            lambda values: self.model(values, training=False), input_signature=signature, autograph=False
+        )
 
     def features(self, pixels: Array) -> Array:
         return np.asarray(self._traced(self.info.normalisation(pixels)))
@@ -82,8 +90,6 @@ class KerasModel(SourceModel):
         return read_keras(graph, source, self.model)
 
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
-        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
         normalisation = self.info.normalisation
         signature = [tf.TensorSpec((1, self.info.size, self.info.size, 3), input_dtype, "image")]
 
@@ -96,19 +102,27 @@ class KerasModel(SourceModel):
             import tf2onnx
 
             return canonical_onnx(tf2onnx.convert.from_function(function, signature, opset=17)[0])
-        frozen = convert_variables_to_constants_v2(function.get_concrete_function())
-        return bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+        archive = keras.export.ExportArchive()
+        archive.track(self.model)
+        archive.add_endpoint("serving_default", whole, signature)
+        with tempfile.TemporaryDirectory() as folder:
+            archive.write_out(folder, verbose=False)
+            return bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())
 
     def fine_tune(self, blocks: int, batches: Batches, class_weights: Array, rate: float, seed: int) -> None:
         layers = self.model.layers
-        joins = [0] + [i for i, layer in enumerate(layers) if isinstance(layer, (keras.layers.Add, keras.layers.Concatenate))]
+        joins = [0] + [
+            i for i, layer in enumerate(layers) if isinstance(layer, (keras.layers.Add, keras.layers.Concatenate))
+        ]
         first = joins[max(len(joins) - 1 - blocks, 0)]  # a block ends where its branches join
         for index, layer in enumerate(layers):
             layer.trainable = index > first and not isinstance(layer, keras.layers.BatchNormalization)
         keras.utils.set_random_seed(seed)
         tf.config.experimental.enable_op_determinism()
         trainee = keras.Model(self.model.inputs[0], keras.layers.Dense(len(class_weights))(self.model.outputs[0]))
-        trainee.compile(keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True), jit_compile=False)
+        trainee.compile(
+            keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True), jit_compile=False
+        )
         for pixels, labels in batches:
             trainee.train_on_batch(self.info.normalisation(pixels), labels, class_weights[labels])
 
@@ -148,7 +162,9 @@ def _feature_extractor(model: Any, size: int) -> Any:
     height, width, channels = model.input_shape[1:]
     size = size or height or 224
     if {height, width} - {None, size} or channels != 3:
-        raise WeightsError(f"the model takes {height} x {width} x {channels}, not {size} x {size} x 3: pass --set size={height}")
+        raise WeightsError(
+            f"the model takes {height} x {width} x {channels}, not {size} x {size} x 3: pass --set size={height}"
+        )
     twin = keras.models.clone_model(model, keras.Input((size, size, 3)))
     twin.set_weights(model.get_weights())
     if len(twin.output_shape) == 4:

@@ -18,14 +18,31 @@ class Architecture:
 
 BACKBONES = {
     "nasnet-mobile": Architecture("keras", "NASNetMobile", 224, file="nasnet_mobile_no_top.h5"),
-    "mobilenetv2": Architecture("timm", "mobilenetv2_100.ra_in1k", 224, "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e"),
-    "deit-tiny": Architecture("timm", "deit_tiny_patch16_224.fb_in1k", 224, "21d4764d94f6c3ffdb6da3581115a0a1ee2d505537d96883b540e54766407c9e"),
-    "deit-small": Architecture("timm", "deit_small_patch16_224.fb_in1k", 224, "1e747b4a8d0df2cfbd3c450e8c97685d867448ab0c2ddbfb34b6885f5cb23e5b"),
-    "deit-base": Architecture("timm", "deit_base_patch16_224.fb_in1k", 224, "cd2da27b74ed7f68b599f16c77af3e1e80f01c75f9ad96029d22ce747a247e8e"),
-    "densenet121": Architecture("timm", "densenet121.ra_in1k", 224, "eae900d8ae5b3716efa7f443fcc692aeb5a7f01f72581835c03c8c495f9eda10"),
-    "resnet50v2": Architecture("keras", "ResNet50V2", 224, file="resnet50v2_weights_tf_dim_ordering_tf_kernels_notop.h5"),
-    "inceptionv3": Architecture("keras", "InceptionV3", 224, file="inception_v3_weights_tf_dim_ordering_tf_kernels_notop.h5"),
-}  # fmt: skip
+    "mobilenetv2": Architecture(
+        "timm", "mobilenetv2_100.ra_in1k", 224, "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e"
+    ),
+    "deit-tiny": Architecture(
+        "timm", "deit_tiny_patch16_224.fb_in1k", 224, "21d4764d94f6c3ffdb6da3581115a0a1ee2d505537d96883b540e54766407c9e"
+    ),
+    "deit-small": Architecture(
+        "timm",
+        "deit_small_patch16_224.fb_in1k",
+        224,
+        "1e747b4a8d0df2cfbd3c450e8c97685d867448ab0c2ddbfb34b6885f5cb23e5b",
+    ),
+    "deit-base": Architecture(
+        "timm", "deit_base_patch16_224.fb_in1k", 224, "cd2da27b74ed7f68b599f16c77af3e1e80f01c75f9ad96029d22ce747a247e8e"
+    ),
+    "densenet121": Architecture(
+        "timm", "densenet121.ra_in1k", 224, "eae900d8ae5b3716efa7f443fcc692aeb5a7f01f72581835c03c8c495f9eda10"
+    ),
+    "resnet50v2": Architecture(
+        "keras", "ResNet50V2", 224, file="resnet50v2_weights_tf_dim_ordering_tf_kernels_notop.h5"
+    ),
+    "inceptionv3": Architecture(
+        "keras", "InceptionV3", 224, file="inception_v3_weights_tf_dim_ordering_tf_kernels_notop.h5"
+    ),
+}
 
 
 def find_architecture(name: str) -> Architecture:
@@ -33,5 +50,7 @@ def find_architecture(name: str) -> Architecture:
     if framework in ("timm", "keras") and model:
         return Architecture(framework, model, file=f"{model}.weights.h5")
     if name not in BACKBONES:
-        raise RecipeError(f"the backbone {name!r} is unknown: {suggestion(name, [*BACKBONES, 'timm:NAME', 'keras:NAME'])}")
+        raise RecipeError(
+            f"the backbone {name!r} is unknown: {suggestion(name, [*BACKBONES, 'timm:NAME', 'keras:NAME'])}"
+        )
     return BACKBONES[name]

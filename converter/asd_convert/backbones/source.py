@@ -78,9 +78,7 @@ class SourceModel(ABC):
         """Train the last blocks through a temporary linear classifier."""
 
 
-def load_source(
-    name: str, weights: Any = None, *, size: int = 0, seed: int = 0, offline: bool = False
-) -> SourceModel:
+def load_source(name: str, weights: Any = None, *, size: int = 0, seed: int = 0, offline: bool = False) -> SourceModel:
     """`weights`: None for the pretrained ones, "random", a file, or a live torch or Keras model."""
     architecture = find_architecture(name)
     weights_key(weights)
@@ -96,7 +94,9 @@ def load_source(
         raise
     except Exception as error:  # each framework and file format has its own kinds
         what = weights if is_file(weights) else "the weights"
-        raise WeightsError(f"cannot load {what} as {name} ({brief(error)}): give weights of that architecture") from error
+        raise WeightsError(
+            f"cannot load {what} as {name} ({brief(error)}): give weights of that architecture"
+        ) from error
 
 
 def is_file(weights: Any) -> bool:

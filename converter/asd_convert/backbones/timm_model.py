@@ -29,9 +29,13 @@ from asd_runtime.arrays import Array
 class TimmModel(SourceModel):
     suffix = ".safetensors"
 
-    def __init__(self, name: str, architecture: Architecture, weights: Any, size: int, seed: int, offline: bool) -> None:
+    def __init__(
+        self, name: str, architecture: Architecture, weights: Any, size: int, seed: int, offline: bool
+    ) -> None:
         if not timm.is_model(architecture.model):
-            raise RecipeError(f"timm has no model {architecture.model!r}: {suggestion(architecture.model, timm.list_models())}")
+            raise RecipeError(
+                f"timm has no model {architecture.model!r}: {suggestion(architecture.model, timm.list_models())}"
+            )
         card: Any = timm.get_pretrained_cfg(architecture.model) or timm.models.PretrainedCfg()
         size, origin = size or card.input_size[-1], origin_of(weights)
         if weights is None:
@@ -71,7 +75,9 @@ class TimmModel(SourceModel):
         with torch.no_grad():
             expected = original.forward_head(original.forward_features(self._planes(pixels)), pre_logits=True)
         if not np.allclose(self.features(pixels), expected, atol=1e-3 * float(expected.abs().max())):
-            raise WeightsError(f"the model computes something other than timm's {self.info.name}: import an unchanged architecture")
+            raise WeightsError(
+                f"the model computes something other than timm's {self.info.name}: import an unchanged architecture"
+            )
 
     def _planes(self, pixels: Array) -> torch.Tensor:
         return torch.from_numpy(self.info.normalisation(pixels)).permute(0, 3, 1, 2)
@@ -93,7 +99,9 @@ class TimmModel(SourceModel):
         return (read_vit if isinstance(self.module, VisionTransformer) else read_torch)(graph, source, self.module)
 
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
-        whole = _WithNormalisation(copy.deepcopy(self.module).to(memory_format=torch.contiguous_format), self.info.normalisation).eval()
+        whole = _WithNormalisation(
+            copy.deepcopy(self.module).to(memory_format=torch.contiguous_format), self.info.normalisation
+        ).eval()
         example = (torch.zeros(1, self.info.size, self.info.size, 3, dtype=getattr(torch, input_dtype)),)
         if file_format == "onnx":
             program: Any = torch.onnx.export(whole, example, input_names=["image"], opset_version=20, verbose=False)
@@ -122,7 +130,10 @@ class _WithNormalisation(torch.nn.Module):
     def __init__(self, body: torch.nn.Module, normalisation: Normalisation) -> None:
         super().__init__()
         self.body = body
-        self.mean, self.gain = torch.nn.Buffer(torch.tensor(normalisation.mean)), torch.nn.Buffer(1 / torch.tensor(normalisation.std))
+        self.mean, self.gain = (
+            torch.nn.Buffer(torch.tensor(normalisation.mean)),
+            torch.nn.Buffer(1 / torch.tensor(normalisation.std)),
+        )
 
     def forward(self, image: torch.Tensor) -> Any:
         return self.body(((image.float() - self.mean) * self.gain).permute(0, 3, 1, 2))

@@ -63,6 +63,10 @@ def roughened(crop: Array, random: Random) -> Array:
             shape = (draw.ellipse, draw.rectangle, draw.line)[random.integers(3)]
             shape((*(centre - reach), *(centre + reach)), fill=tuple(colour.tolist()), width=2)
     image = rotated(image, random.uniform(-20, 20))
-    for enhancer, low, high in ((ImageEnhance.Contrast, 0.8, 1.8), (ImageEnhance.Sharpness, 1, 3), (ImageEnhance.Color, 0, 1.6)):
+    for enhancer, low, high in (
+        (ImageEnhance.Contrast, 0.8, 1.8),
+        (ImageEnhance.Sharpness, 1, 3),
+        (ImageEnhance.Color, 0, 1.6),
+    ):
         image = enhancer(image).enhance(random.uniform(low, high))
     return np.asarray(image)

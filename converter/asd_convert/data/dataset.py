@@ -15,7 +15,15 @@ from asd_convert.text import read_text
 from asd_runtime.photo import find_photos, is_clutter
 
 MAX_PHOTOS = 100_000
-_SPLITS = {"train": "train", "training": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test", "testing": "test"}
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "valid": "valid",
+    "val": "valid",
+    "validation": "valid",
+    "test": "test",
+    "testing": "test",
+}
 _HEADER_WITHIN = 50  # lines, since a title or notes may come first
 
 
@@ -40,7 +48,9 @@ def read_samples(data: PathLike) -> list[Sample]:
         if (other := spellings.setdefault(label.casefold(), label)) != label:
             raise DataError(f"the labels {other!r} and {label!r} differ only in case: spell them alike")
     if len(spellings) < 2:
-        raise DataError(f"{path} has fewer than two classes: give each class its own folder of photos, or its own label")
+        raise DataError(
+            f"{path} has fewer than two classes: give each class its own folder of photos, or its own label"
+        )
     return sorted(samples, key=lambda sample: sample.path.parts)  # so that the order of rows changes nothing
 
 
@@ -78,7 +88,9 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     lines = io.StringIO(read_text(path, DataError)).readlines()
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",;\t|":
-            header = [_clean(cell).lower() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+            header = [
+                _clean(cell).lower() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            ]
             if not {"file", "label"} <= set(header):
                 continue
             if twice := [name for name in header if name and header.count(name) > 1]:
@@ -87,7 +99,9 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             for cells in reader:
                 number = start + 1 + reader.line_num
                 if any(map(_clean, cells[len(header) :])):
-                    raise DataError(f"{path} line {number} has more cells than the header: quote text that holds {delimiter!r}")
+                    raise DataError(
+                        f"{path} line {number} has more cells than the header: quote text that holds {delimiter!r}"
+                    )
                 if any(map(_clean, cells)) and [_clean(cell).lower() for cell in cells] != header:
                     padded = [*cells, *[""] * len(header)]
                     yield number, {name: cell.strip() for name, cell in zip(header, padded, strict=False) if name}
@@ -105,15 +119,21 @@ def _from_table(path: Path) -> Iterator[Sample]:
         name = row.pop("file").replace("\\", "/")
         cells = {key: _clean(value) for key, value in row.items()}
         if not name or not cells["label"]:
-            raise DataError(f"{path} line {number} has no {'label' if name else 'file'}: fill it in, or remove the line")
+            raise DataError(
+                f"{path} line {number} has no {'label' if name else 'file'}: fill it in, or remove the line"
+            )
         split, subject = cells.get("split", "").lower(), cells.get("subject", "").casefold()
         if split and split not in _SPLITS:
-            raise DataError(f"{path} line {number} has the split {split!r}: {suggestion(split, ('train', 'valid', 'test'))}")
+            raise DataError(
+                f"{path} line {number} has the split {split!r}: {suggestion(split, ('train', 'valid', 'test'))}"
+            )
         # macOS and other systems compose accents differently.
         spellings = [path.parent / unicodedata.normalize(form, name) for form in ("NFC", "NFD")]
         photo = next((spelling for spelling in (path.parent / name, *spellings) if spelling.exists()), None)
         if photo is None:
-            raise DataError(f"{path} line {number} names {name!r}, which does not exist: give paths from the CSV's folder")
+            raise DataError(
+                f"{path} line {number} names {name!r}, which does not exist: give paths from the CSV's folder"
+            )
         subject = (subject.lstrip("0") or "0") if subject.isdigit() else subject  # spreadsheets drop leading zeros
         sample = Sample(photo, cells["label"], subject, _SPLITS.get(split, ""), cells)
         line, earlier = first_seen.setdefault(photo, (number, sample))

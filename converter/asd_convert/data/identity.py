@@ -71,7 +71,9 @@ def describe_samples(samples: list[Sample]) -> list[tuple[str, ...]]:
 
 def identify(samples: list[Sample]) -> Identities:
     subjects = [sample.subject and hashlib.sha256(sample.subject.encode()).hexdigest() for sample in samples]
-    files, people = (np.array([int(text[:16] or "0", 16) for text in texts], np.uint64) for texts in (file_hashes(samples), subjects))
+    files, people = (
+        np.array([int(text[:16] or "0", 16) for text in texts], np.uint64) for texts in (file_hashes(samples), subjects)
+    )
     looks = list(progress(map_in_order(_look, samples, usable_cores()), "looking for duplicates", len(samples)))
     return Identities(files, people, np.array(looks, np.float16).reshape(-1, _SIDE**2))
 
@@ -89,14 +91,20 @@ def links(photos: Identities, others: Identities) -> Iterator[tuple[str, Array, 
     """For each kind of link: rows of `photos`, and for each of them one matching row of `others`."""
     if not len(others):
         return
-    for kind, mine, theirs in (("duplicate", photos.files, others.files), ("subject", photos.subjects, others.subjects)):
+    for kind, mine, theirs in (
+        ("duplicate", photos.files, others.files),
+        ("subject", photos.subjects, others.subjects),
+    ):
         values, first = np.unique(theirs, return_index=True)
         rows = np.flatnonzero(np.isin(mine, values) & (mine != 0))
         yield kind, rows, first[np.searchsorted(values, mine[rows])]
     looks = others.looks.astype(np.float32).T
     for start in range(0, len(photos), _BLOCK):
         block = photos.looks[start : start + _BLOCK].astype(np.float32)
-        likeness, subjects = np.maximum(block @ looks, (block * _MIRROR) @ looks), photos.subjects[start : start + _BLOCK, None]
+        likeness, subjects = (
+            np.maximum(block @ looks, (block * _MIRROR) @ looks),
+            photos.subjects[start : start + _BLOCK, None],
+        )
         strangers = (subjects != others.subjects) & (subjects != 0) & (others.subjects != 0)
         near = (likeness > _NEAR_FOR_OTHERS) | ((likeness > _NEAR) & ~strangers)
         rows, columns = np.nonzero(near & (near.cumsum(1, np.int32) <= 8))  # a few links already join a cluster

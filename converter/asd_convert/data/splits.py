@@ -25,7 +25,11 @@ def folds(labels: Array, groups: Array, count: int, seed: int) -> Iterator[Array
 def set_aside(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
     """About `share` of the photos `among`. It leaves every class behind, and takes as many classes as it can."""
     chosen, pool = np.zeros(len(labels), bool), labels[among]
-    options = [fold for fold in folds(pool, groups[among], round(1 / share) if share else 0, seed) if set(pool[~fold]) == set(pool)]
+    options = [
+        fold
+        for fold in folds(pool, groups[among], round(1 / share) if share else 0, seed)
+        if set(pool[~fold]) == set(pool)
+    ]
     if options:
         chosen[among] = max(options, key=lambda fold: len(set(pool[fold])))
     return chosen

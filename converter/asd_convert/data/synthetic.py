@@ -22,19 +22,28 @@ def draw_face(subject: int, expression: str, size: tuple[int, int] = (320, 320))
     """The same subject always has the same looks."""
     looks, moment = np.random.default_rng(subject), np.random.default_rng([subject, EXPRESSIONS.index(expression)])
     skin = np.array([238, 196, 168]) + looks.uniform(0, 0.85) * np.array([-100, -104, -100])
-    hair, backdrop, shirt = looks.uniform(0.25, 1) * np.array([110, 75, 50]), looks.uniform(110, 235, 3), looks.uniform(20, 200, 3)
+    hair, backdrop, shirt = (
+        looks.uniform(0.25, 1) * np.array([110, 75, 50]),
+        looks.uniform(110, 235, 3),
+        looks.uniform(20, 200, 3),
+    )
     width, eyes, lips = looks.uniform(0.72, 0.82), looks.uniform(0.3, 0.35), looks.uniform(0.5, 0.56)
     unit, centre = looks.uniform(150, 185), _CANVAS / 2 + moment.uniform(-25, 25, 2)
     image = Image.new("RGB", (_CANVAS, _CANVAS), _colour(backdrop))
     draw = ImageDraw.Draw(image)
 
     def oval(x: float, y: float, across: float, down: float, colour: Any) -> None:
-        draw.ellipse((*(centre + unit * np.array([x - across, y - down])), *(centre + unit * np.array([x + across, y + down]))), _colour(colour))
+        draw.ellipse(
+            (*(centre + unit * np.array([x - across, y - down])), *(centre + unit * np.array([x + across, y + down]))),
+            _colour(colour),
+        )
 
     def lens(x: float, y: float, across: float, upper: float, lower: float, colour: Any) -> None:
         """The shape between two arcs that meet at its ends."""
         t = np.linspace(-1, 1, 21)
-        outline = [np.column_stack([x + across * t * way, y + bend * (1 - t**2)]) for way, bend in ((1, upper), (-1, lower))]
+        outline = [
+            np.column_stack([x + across * t * way, y + bend * (1 - t**2)]) for way, bend in ((1, upper), (-1, lower))
+        ]
         draw.polygon((centre + unit * np.vstack(outline)).ravel().tolist(), _colour(colour))
 
     oval(0, 2.1, 1.7, 0.9, shirt)
@@ -79,7 +88,9 @@ def draw_face(subject: int, expression: str, size: tuple[int, int] = (320, 320))
 
 def write_faces(folder: Path, subjects: Sequence[int], expressions: Sequence[str] = EXPRESSIONS[:2]) -> Path:
     """A folder for each expression, and beside them the labels.csv that is returned."""
-    rows = [(f"{expression}/{subject:03}.jpg", expression, subject) for subject in subjects for expression in expressions]
+    rows = [
+        (f"{expression}/{subject:03}.jpg", expression, subject) for subject in subjects for expression in expressions
+    ]
     for name, expression, subject in rows:
         write_file(folder / name, as_jpeg(draw_face(subject, expression), 92))
     with (folder / "labels.csv").open("w", newline="") as stream:

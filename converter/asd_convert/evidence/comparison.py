@@ -55,7 +55,9 @@ def compare(old: PathLike, new: PathLike, data: PathLike, thresholds: Thresholds
     with load(old) as before, load(new) as after:
         classes = list(before.classes)
         if set(classes) != set(after.classes):
-            raise DataError(f"the bundles have different classes, {before.classes} and {after.classes}: compare two of one task")
+            raise DataError(
+                f"the bundles have different classes, {before.classes} and {after.classes}: compare two of one task"
+            )
         truth, identities = class_indices(samples, classes), identify(samples)
         (first_seen, first_complete), (second_seen, second_complete) = read_seen(old), read_seen(new)
         known, complete = related(identities, first_seen + second_seen), first_complete and second_complete
@@ -66,22 +68,40 @@ def compare(old: PathLike, new: PathLike, data: PathLike, thresholds: Thresholds
     pair = [Predictions.of(own, classes, truth[rows], groups_of(identities)[rows]) for own in results]
     timed = [path for path, label in zip(paths, pair[0].labels, strict=True) if label != UNSCORED]
     if not timed:
-        raise DataError("none of the photos is both new to the two bundles and scored by the old one: give a separate test set")
+        raise DataError(
+            "none of the photos is both new to the two bundles and scored by the old one: give a separate test set"
+        )
     changed = [
-        {"file": one.file, "truth": samples[row].label, "old": one.label or one.status, "new": other.label or other.status}
+        {
+            "file": one.file,
+            "truth": samples[row].label,
+            "old": one.label or one.status,
+            "new": other.label or other.status,
+        }
         for row, one, other in zip(rows, *results, strict=True)
         if (one.status, one.label) != (other.status, other.label)
     ]
     metrics = _metrics(*pair)
-    size, latency = os.path.getsize(new) / os.path.getsize(old), _latency_ratio(old, new, timed, limits.max_latency_ratio)
+    size, latency = (
+        os.path.getsize(new) / os.path.getsize(old),
+        _latency_ratio(old, new, timed, limits.max_latency_ratio),
+    )
     checks = [
-        Check(name, (own["difference"].value or 0) >= -limits.max_drop - 1e-9, f"{own['old'].value:.3f} to {own['new'].value:.3f}, "
-              f"a change of {own['difference']}; it may drop by {limits.max_drop:g}")
+        Check(
+            name,
+            (own["difference"].value or 0) >= -limits.max_drop - 1e-9,
+            f"{own['old'].value:.3f} to {own['new'].value:.3f}, "
+            f"a change of {own['difference']}; it may drop by {limits.max_drop:g}",
+        )
         for name, own in metrics.items()
-    ]  # fmt: skip
+    ]
     checks += [
         Check("size", size <= limits.max_size_ratio, f"{size:.2f} times the old; at most {limits.max_size_ratio:g}"),
-        Check("latency", latency <= limits.max_latency_ratio, f"{latency:.2f} times the old; at most {limits.max_latency_ratio:g}"),
+        Check(
+            "latency",
+            latency <= limits.max_latency_ratio,
+            f"{latency:.2f} times the old; at most {limits.max_latency_ratio:g}",
+        ),
     ]
     if limits.max_changed is not None:
         detail = f"{len(changed)} of {len(rows)}; at most {limits.max_changed:.1%}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import dacite
 import numpy as np
 
 from asd_convert.data.dataset import Sample
-from asd_convert.data.extract import Crops
+from asd_convert.data.extract import Crops, GraphEmbedder
 from asd_convert.data.rows import add_copies, add_photos
 from asd_convert.data.splits import folds
 from asd_convert.errors import DataError, UsageError
@@ -22,8 +21,6 @@ from asd_convert.progress import log
 from asd_convert.recipe import Recipe
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
-from asd_runtime.engines import Network, open_network
-from asd_runtime.threads import usable_cores
 
 
 def recipe_to_refit(bundle: Bundle) -> Recipe:
@@ -36,11 +33,12 @@ def recipe_to_refit(bundle: Bundle) -> Recipe:
 
 def cross_validate(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array, count: int) -> dict[str, Any]:
     recipe, manifest = recipe_to_refit(bundle), bundle.manifest
-    networks = {role: open_network(graph, manifest.graph_format, usable_cores()) for role, graph in bundle.backbone_graphs.items()}
     with Crops(recipe) as crops:
         usable = add_photos(crops, samples)[0]
         photos = np.concatenate([usable, add_copies(crops, samples, usable, 0)])
-        features = crops.features({role: functools.partial(_embed, network) for role, network in networks.items()})
+        features = crops.features(
+            {role: GraphEmbedder(graph, manifest.graph_format) for role, graph in bundle.backbone_graphs.items()}
+        )
     table = Table(features, truth[photos], manifest.classes, np.zeros(len(photos), bool), photos)
     found = Predictions(truth, np.full(len(truth), UNSCORED), np.zeros((len(truth), len(manifest.classes))), groups)
     accuracies = []
@@ -50,14 +48,12 @@ def cross_validate(bundle: Bundle, samples: list[Sample], truth: Array, groups: 
         if len(set(truth[training])) < len(manifest.classes):
             raise DataError("a fold would train without one of the classes: give each class more subjects")
         valid = validation_rows(truth, groups, training, recipe.training.validation, number)
-        head = head_module(recipe.head["kind"]).fit(recipe.head_settings, replace(table, valid=valid[photos])[training[photos]], number)
+        head = head_module(recipe.head["kind"]).fit(
+            recipe.head_settings, replace(table, valid=valid[photos])[training[photos]], number
+        )
         verdict = head.spec.score(head.arrays, table[np.flatnonzero(fold)].inputs)  # the unvaried photos come first
         found.labels[usable[fold]], found.scores[usable[fold]] = verdict.labels, verdict.scores
         accuracies.append(float((verdict.labels == truth[usable[fold]]).mean()))
     if not accuracies:
         raise DataError("there are too few distinct subjects for folds: add photos of other people")
     return {"photos": len(usable), "fold_accuracies": accuracies, **summarise(found, manifest.classes)}
-
-
-def _embed(network: Network, pixels: Array) -> Array:
-    return np.concatenate([network(image[None])[0] for image in pixels])

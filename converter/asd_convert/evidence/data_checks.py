@@ -45,7 +45,9 @@ def leakage(samples: list[Sample], identities: Identities, seen: Identities) -> 
 
     for earlier, later in itertools.combinations(("train", "valid", "test"), 2):
         others = np.flatnonzero(splits == earlier)
-        note(np.flatnonzero(splits == later), identities[others], [f"{samples[row].path} ({earlier})" for row in others])
+        note(
+            np.flatnonzero(splits == later), identities[others], [f"{samples[row].path} ({earlier})" for row in others]
+        )
     tested = (splits == "test") | ((splits == "") & ~np.isin(identities.files, seen.files))
     note(np.flatnonzero(tested), seen, ["a photo that the bundle has seen"] * len(seen))
     return {
@@ -71,7 +73,12 @@ def shortcut(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array)
     if not estimates:
         return None
     best, chance = max(estimates, key=lambda estimate: estimate.value), 1 / len(set(truth[rows]))
-    return {"alarm": best.low > chance + _ALARM_MARGIN, "balanced_accuracy": best, "chance": chance, "photos": len(rows)}
+    return {
+        "alarm": best.low > chance + _ALARM_MARGIN,
+        "balanced_accuracy": best,
+        "chance": chance,
+        "photos": len(rows),
+    }
 
 
 def _estimates(views: list[Array], truth: Array, groups: Array) -> Iterator[Any]:

@@ -39,7 +39,9 @@ class Evaluation:
 
     @property
     def alarms(self) -> list[str]:
-        return [name for name, check in (("leakage", self.leakage), ("shortcut", self.shortcut)) if check and check["alarm"]]
+        return [
+            name for name, check in (("leakage", self.leakage), ("shortcut", self.shortcut)) if check and check["alarm"]
+        ]
 
 
 def evaluate(
@@ -51,7 +53,10 @@ def evaluate(
     by: Sequence[str] = (),
     quick: bool = False,
 ) -> Evaluation:
-    """`prevalence` gives classes their share in real use. `by` names CSV columns. `quick` skips robustness and shortcut."""
+    """`prevalence` gives classes their share in real use, and `by` names CSV columns.
+
+    `quick` skips the robustness and shortcut checks.
+    """
     opened, samples, prevalence = read_bundle(bundle), read_samples(data), dict(prevalence or {})
     classes, by = opened.manifest.classes, [column.lower() for column in by]
     truth = class_indices(samples, classes)
@@ -71,7 +76,9 @@ def evaluate(
             parts["latency_ms"] = _median_timings(results)
             parts["robustness"] = {} if quick else robustness(model, fresh, found)
         elif not folds:
-            raise DataError("none of the photos is both new to the bundle and scored by it: give other photos, or pass --folds 5")
+            raise DataError(
+                "none of the photos is both new to the bundle and scored by it: give other photos, or pass --folds 5"
+            )
     photos = {
         "in_data": len(samples),
         "seen": int(known.sum()) if complete else None,
@@ -87,7 +94,14 @@ def evaluate(
         shortcut=None if quick else shortcut(opened, samples, truth, groups),
         cross_validation=cross_validate(opened, samples, truth, groups, folds) if folds else None,
         predictions=[
-            {"file": own.file, "truth": sample.label, "status": own.status, "label": own.label, "scores": own.scores, "error": own.error}
+            {
+                "file": own.file,
+                "truth": sample.label,
+                "status": own.status,
+                "label": own.label,
+                "scores": own.scores,
+                "error": own.error,
+            }
             for sample, own in zip(fresh, results, strict=True)
         ],
         **parts,
@@ -97,7 +111,11 @@ def evaluate(
 def unseen_rows(samples: list[Sample], known: np.ndarray, complete: bool) -> np.ndarray:
     """Where the record cannot tell what was fitted on, the data's own train and valid splits are left out too."""
     left_out = known | (np.isin([sample.split for sample in samples], ("train", "valid")) & (not complete))
-    log.info("%d of %d photos were used to make the model, or are related to such, and are left out", left_out.sum(), len(samples))
+    log.info(
+        "%d of %d photos were used to make the model, or are related to such, and are left out",
+        left_out.sum(),
+        len(samples),
+    )
     return np.flatnonzero(~left_out)
 
 
@@ -113,7 +131,10 @@ def _check_options(samples: list[Sample], classes: list[str], prevalence: dict[s
 
 def _by_column(samples: list[Sample], found: Predictions, column: str) -> dict[str, Any]:
     values = np.array([sample.columns[column] for sample in samples])
-    return {str(value): {"photos": int((values == value).sum()), "accuracy": accuracy(found[values == value])} for value in np.unique(values)}
+    return {
+        str(value): {"photos": int((values == value).sum()), "accuracy": accuracy(found[values == value])}
+        for value in np.unique(values)
+    }
 
 
 def _median_timings(results: list[Result]) -> dict[str, float]:

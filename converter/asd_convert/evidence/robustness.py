@@ -34,5 +34,9 @@ def robustness(model: Model, samples: list[Sample], clean: Predictions) -> dict[
     for name, change in _CHANGES.items():
         results = run(model, (change(Photo(samples[row].path).overview()[0]) for row in rows), name, len(rows))
         found = Predictions.of(results, list(model.classes), clean.truth[rows], clean.groups[rows])
-        table[name] = {"accuracy": accuracy(found), "unscored": int((found.labels == UNSCORED).sum()), "photos": len(rows)}
+        table[name] = {
+            "accuracy": accuracy(found),
+            "unscored": int((found.labels == UNSCORED).sum()),
+            "photos": len(rows),
+        }
     return table

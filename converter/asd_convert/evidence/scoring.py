@@ -37,7 +37,9 @@ def resample(statistic: Callable[[Array], Array], groups: Array, *, shares: bool
     count = int(owner.max()) + 1
     with np.errstate(all="ignore"):
         values = statistic(np.ones(len(groups)))
-        draws = np.array([statistic(random.multinomial(count, np.full(count, 1 / count))[owner]) for _ in range(_RESAMPLES)])
+        draws = np.array(
+            [statistic(random.multinomial(count, np.full(count, 1 / count))[owner]) for _ in range(_RESAMPLES)]
+        )
     estimates = []
     for value, column in zip(values.tolist(), draws.T, strict=True):
         if np.isnan(value) or np.isnan(column).all():
@@ -58,12 +60,18 @@ def confusion(found: Predictions, weights: Array | None = None) -> Array:
 
 def accuracy(found: Predictions) -> Estimate:
     """A photo without a label counts as wrong."""
-    return resample(lambda weights: np.array([np.average(found.labels == found.truth, weights=weights)]), found.groups)[0]
+    return resample(lambda weights: np.array([np.average(found.labels == found.truth, weights=weights)]), found.groups)[
+        0
+    ]
 
 
 def balanced_accuracy(found: Predictions, weights: Array) -> float:
     """A photo without a label counts as wrong."""
-    return float(np.nanmean(np.bincount(found.truth, weights * (found.labels == found.truth)) / np.bincount(found.truth, weights)))
+    return float(
+        np.nanmean(
+            np.bincount(found.truth, weights * (found.labels == found.truth)) / np.bincount(found.truth, weights)
+        )
+    )
 
 
 def summarise(found: Predictions, classes: list[str], prevalence: dict[str, float] | None = None) -> dict[str, Any]:
@@ -72,7 +80,12 @@ def summarise(found: Predictions, classes: list[str], prevalence: dict[str, floa
     orders = np.argsort(-found.scores.T, axis=1, kind="stable")
 
     def statistic(weights: Array) -> Array:
-        table = np.array([*_rates(confusion(found, weights)), *np.transpose([_areas(found, i, order, weights) for i, order in enumerate(orders)])])
+        table = np.array(
+            [
+                *_rates(confusion(found, weights)),
+                *np.transpose([_areas(found, i, order, weights) for i, order in enumerate(orders)]),
+            ]
+        )
         predictive = [_predictive(*table[1:3, classes.index(name)], share) for name, share in prevalence.items()]
         present = np.bincount(found.truth, weights, len(classes)) > 0
         right = np.average(found.labels == found.truth, weights=weights)
@@ -84,7 +97,8 @@ def summarise(found: Predictions, classes: list[str], prevalence: dict[str, floa
         "macro": {metric: next(estimates) for metric in PER_CLASS},
         "per_class": {name: {metric: next(estimates) for metric in PER_CLASS} for name in classes},
         "predictive_values": {
-            name: {"prevalence": share, "positive": next(estimates), "negative": next(estimates)} for name, share in prevalence.items()
+            name: {"prevalence": share, "positive": next(estimates), "negative": next(estimates)}
+            for name, share in prevalence.items()
         },
         "confusion": confusion(found).tolist(),
         "roc": {name: _roc(found, index) for index, name in enumerate(classes)},
@@ -95,7 +109,13 @@ def summarise(found: Predictions, classes: list[str], prevalence: dict[str, floa
 def _rates(matrix: Array) -> list[Array]:
     hits, actual, given = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
     precision, recall, others = np.where(given > 0, hits / given, 0), hits / actual, matrix.sum() - actual
-    return [precision, recall, (others - given + hits) / others, 2 * hits / (actual + given), np.sqrt(precision * recall)]
+    return [
+        precision,
+        recall,
+        (others - given + hits) / others,
+        2 * hits / (actual + given),
+        np.sqrt(precision * recall),
+    ]
 
 
 def _areas(found: Predictions, index: int, order: Array, weights: Array) -> tuple[float, float]:
@@ -126,9 +146,17 @@ def _calibration(found: Predictions) -> dict[str, Any]:
     confidence, right = found.scores[np.arange(len(found.labels)), found.labels], found.labels == found.truth
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     rows = [
-        {"score": float(confidence[bins == own].mean()), "right": float(right[bins == own].mean()), "photos": int((bins == own).sum())}
+        {
+            "score": float(confidence[bins == own].mean()),
+            "right": float(right[bins == own].mean()),
+            "photos": int((bins == own).sum()),
+        }
         for own in np.unique(bins)
     ]
     error = sum(abs(row["score"] - row["right"]) * row["photos"] for row in rows) / len(right)
     squares = ((found.scores - np.eye(found.scores.shape[1])[found.truth]) ** 2).sum(1).mean()
-    return {"expected_error": error, "brier": float(squares / 2 if found.scores.shape[1] == 2 else squares), "bins": rows}
+    return {
+        "expected_error": error,
+        "brier": float(squares / 2 if found.scores.shape[1] == 2 else squares),
+        "bins": rows,
+    }

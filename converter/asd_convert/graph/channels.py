@@ -48,7 +48,9 @@ def trace_lanes(graph: Graph, *, through_depthwise: bool) -> Lanes:
                 pinned += inputs if node.op == "norm" else [*inputs, ids[node.name]]
     left, right = map(np.concatenate, zip(*links, strict=True))
     total, lane = connected_components(coo_array((np.ones(len(left)), (left, right)), (count, count)), directed=False)
-    return Lanes({name: lane[own] for name, own in ids.items()}, np.isin(np.arange(total), lane[np.concatenate(pinned)]))
+    return Lanes(
+        {name: lane[own] for name, own in ids.items()}, np.isin(np.arange(total), lane[np.concatenate(pinned)])
+    )
 
 
 def repack(graph: Graph, depthwise_multiple: int) -> Graph:

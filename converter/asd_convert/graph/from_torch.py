@@ -66,7 +66,14 @@ class _Recorder(TorchFunctionMode):
         return result
 
     def on_conv2d(
-        self, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+        self,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
     ) -> str:
         depthwise = groups > 1 and groups == len(weight) == x.shape[1]
         if _pair(dilation)[0] != 1 or not (depthwise or groups == 1):

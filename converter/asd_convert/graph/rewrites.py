@@ -64,7 +64,9 @@ def split_wide_depthwise(graph: Graph) -> Graph:
             weight = node.weight[:, start : start + band]
             pads = (top - start, left, bottom - (rows - start - weight.shape[1]), right)
             bias = node.bias * (start == 0)
-            part = graph.add("depthwise", *node.inputs, before=node, weight=weight, bias=bias, stride=node.stride, pads=pads)
+            part = graph.add(
+                "depthwise", *node.inputs, before=node, weight=weight, bias=bias, stride=node.stride, pads=pads
+            )
             total = graph.add("add", total, part, before=node) if total else part
         graph.by_name()[total].activation = node.activation
         graph.redirect(node.name, total)

@@ -59,7 +59,9 @@ class _Writer:
             shape = [1, None, None, self.shapes[name][-1]] if graph.any_size else self.shapes[name]
             outputs.append(helper.make_tensor_value_info(x, TensorProto.FLOAT, shape))
         dtype = helper.np_dtype_to_tensor_dtype(np.dtype(graph.input_dtype))
-        image = helper.make_tensor_value_info(INPUT, dtype, [1, "height", "width", 3] if graph.any_size else graph.input_shape)
+        image = helper.make_tensor_value_info(
+            INPUT, dtype, [1, "height", "width", 3] if graph.any_size else graph.input_shape
+        )
         body = helper.make_graph(self.nodes, "main", [image], outputs, self.constants)
         model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
@@ -121,7 +123,11 @@ class _Writer:
         if node.op in ("conv", "depthwise"):
             weights = self.scheme.weights[node.name]
             x, attributes = self.window(node, inputs[0])
-            kernel = [self.constant(weights.codes.transpose(_TO_PLANES)), self.constant(weights.steps), self.constant(0, np.int8)]
+            kernel = [
+                self.constant(weights.codes.transpose(_TO_PLANES)),
+                self.constant(weights.steps),
+                self.constant(0, np.int8),
+            ]
             bias = self.constant(weights.integer_bias(grids[0]))
             return self.op("QLinearConv", x, *self.grid(grids[0]), *kernel, *own, bias, **attributes)
         if node.op == "pad":
@@ -155,7 +161,9 @@ class _Writer:
                 self.quantized_on_the_fly[x] = [f"{x}_{part}" for part in ("codes", "step", "zero")]
                 self.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], self.quantized_on_the_fly[x]))
             codes, step, zero = self.quantized_on_the_fly[x]
-            sums = self.op("MatMulInteger", codes, self.constant(weights.codes[:, 0, 0].T), zero, self.constant(0, np.int8))
+            sums = self.op(
+                "MatMulInteger", codes, self.constant(weights.codes[:, 0, 0].T), zero, self.constant(0, np.int8)
+            )
             sums = self.op("Cast", sums, to=TensorProto.FLOAT)
             product, bias = self.op("Mul", sums, self.op("Mul", step, self.constant(weights.steps))), weights.bias
             product = self.op("Mul", product, peaks) if peaks else product
@@ -175,7 +183,13 @@ class _Writer:
         match node.op:
             case "conv" | "depthwise":
                 x, attributes = self.window(node, x)
-                return self.op("Conv", x, self.float_weights(node.weight.transpose(_TO_PLANES)), self.constant(node.bias), **attributes)
+                return self.op(
+                    "Conv",
+                    x,
+                    self.float_weights(node.weight.transpose(_TO_PLANES)),
+                    self.constant(node.bias),
+                    **attributes,
+                )
             case "linear":
                 return self.linear(node, x)
             case "attention":

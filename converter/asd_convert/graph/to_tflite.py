@@ -55,12 +55,16 @@ class _Writer:
         self.body.outputs = [self.fetch(name, False) for name in self.graph.outputs]
         return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
 
-    def tensor(self, shape: Sequence[int], dtype: str, steps: Sequence[float] = (), zero: int = 0, axis: int = 0) -> int:
+    def tensor(
+        self, shape: Sequence[int], dtype: str, steps: Sequence[float] = (), zero: int = 0, axis: int = 0
+    ) -> int:
         index = len(self.body.tensors)
         tensor = schema.TensorT(shape=list(shape), type=getattr(schema.TensorType, dtype.upper()), name=f"t{index}")
         if len(steps):
             tensor.quantization = schema.QuantizationParametersT(
-                scale=np.asarray(steps, np.float32), zeroPoint=np.full(len(steps), zero, np.int64), quantizedDimension=axis
+                scale=np.asarray(steps, np.float32),
+                zeroPoint=np.full(len(steps), zero, np.int64),
+                quantizedDimension=axis,
             )
         self.body.tensors.append(tensor)
         return index
@@ -87,7 +91,13 @@ class _Writer:
         return self.constant((own.encode(values) ^ 128).view(np.int8), [own.step], own.zero - 128)
 
     def op(
-        self, name: str, inputs: list[int], shape: Shape, grid: Grid | None = None, options: Any = None, version: int = 0
+        self,
+        name: str,
+        inputs: list[int],
+        shape: Shape,
+        grid: Grid | None = None,
+        options: Any = None,
+        version: int = 0,
     ) -> int:
         if not version:
             eight_bit = grid or self.grid_of.get(inputs[0])
@@ -160,8 +170,14 @@ class _Writer:
         else:
             kernel, bias = self.float_weights(node.weight.transpose(order)), self.constant(node.bias)
         x, window = self.windowed(node, x)
-        options = schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **window) if depthwise else schema.Conv2DOptionsT(**window)
-        return self.op("DEPTHWISE_CONV_2D" if depthwise else "CONV_2D", [x, kernel, bias], self.shapes[node.name], grid, options)
+        options = (
+            schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **window)
+            if depthwise
+            else schema.Conv2DOptionsT(**window)
+        )
+        return self.op(
+            "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D", [x, kernel, bias], self.shapes[node.name], grid, options
+        )
 
     def linear(self, node: Node, x: int) -> int:
         weights = self.scheme.weights.get(node.name)
@@ -171,7 +187,11 @@ class _Writer:
         elif self.per_channel_dynamic:
             kind, kernel, bias = "per-channel", self.constant(weights.codes[:, 0, 0], weights.steps), weights.bias
         else:
-            kind, kernel, bias = "per-tensor", self.constant(weights.codes[:, 0, 0], [1.0]), weights.bias / weights.steps
+            kind, kernel, bias = (
+                "per-tensor",
+                self.constant(weights.codes[:, 0, 0], [1.0]),
+                weights.bias / weights.steps,
+            )
         inputs = [x, kernel, self.constant(bias)]
         x = self.op("FULLY_CONNECTED", inputs, self.shapes[node.name], options=options, version=_LINEAR_VERSIONS[kind])
         return self.binary("MUL", x, self.constant(weights.steps)) if weights and kind == "per-tensor" else x
@@ -179,7 +199,8 @@ class _Writer:
     def attention(self, node: Node, inputs: list[int]) -> int:
         _, askers, width = self.shapes[node.name]
         query, key, value = (
-            self.transpose(self.reshape(x, self.shape_of(x)[1], node.heads, width // node.heads), 1, 0, 2) for x in inputs
+            self.transpose(self.reshape(x, self.shape_of(x)[1], node.heads, width // node.heads), 1, 0, 2)
+            for x in inputs
         )
         shape = (node.heads, askers, self.shape_of(key)[1])
         scores = self.op("BATCH_MATMUL", [query, key], shape, options=schema.BatchMatMulOptionsT(adjY=True))
@@ -227,7 +248,9 @@ class _Writer:
                 return self.reshape(x, *shape)
             case "patches":
                 _, height, width, _ = self.shape_of(x)
-                tiles = self.reshape(x, height // node.window[0], node.window[0], width // node.window[1], shape[2] // node.window[0])
+                tiles = self.reshape(
+                    x, height // node.window[0], node.window[0], width // node.window[1], shape[2] // node.window[0]
+                )
                 rows = self.reshape(self.transpose(tiles, 0, 2, 1, 3), 1, shape[1] - 1, shape[2])
                 return self.op("PAD", [rows, self.integers([(0, 0), (1, 0), (0, 0)])], shape)
             case "first_token":

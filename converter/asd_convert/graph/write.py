@@ -29,7 +29,9 @@ def canonical_onnx(model: onnx.ModelProto) -> bytes:
             continue
         if name in constants:
             names[name] = f"t{len(names)}"
-            graph.initializer.append(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(constants[name]), names[name]))
+            graph.initializer.append(
+                onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(constants[name]), names[name])
+            )
         elif waiting := [other for other in makers[name].input if other not in names]:
             pending += [name, *reversed(waiting)]
         else:
@@ -42,6 +44,8 @@ def canonical_onnx(model: onnx.ModelProto) -> bytes:
     for values, copies in ((source.input, graph.input), (source.output, graph.output)):
         for value in values:
             shape = [size.dim_value or 1 for size in value.type.tensor_type.shape.dim]
-            copies.append(onnx.helper.make_tensor_value_info(names[value.name], value.type.tensor_type.elem_type, shape))
+            copies.append(
+                onnx.helper.make_tensor_value_info(names[value.name], value.type.tensor_type.elem_type, shape)
+            )
     opsets = [opset for opset in model.opset_import if not opset.domain]  # so a custom operator cannot load
     return bytes(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version).SerializeToString())

@@ -66,11 +66,14 @@ def class_weights(labels: Array, classes: int) -> Array:
     return (len(labels) / (classes * np.bincount(labels, minlength=classes).clip(1))).astype(np.float32)
 
 
-def standardiser(name: str, values: Array) -> dict[str, Array]:
-    """A feature that hardly varies is not blown up to full size: it would mostly carry rounding noise."""
+def standardiser(name: str, values: Array, floor: float = 0.3) -> dict[str, Array]:
+    """A feature that varies less than `floor` times the median stays small: it would mostly carry rounding noise."""
     spread = values.std(0, dtype=np.float64)
-    scale = np.hypot(spread, 0.3 * np.median(spread)) + 1e-3 * spread.mean() + 1e-30
-    return {f"{name}.mean": values.mean(0, dtype=np.float64).astype(np.float32), f"{name}.scale": scale.astype(np.float32)}
+    scale = np.hypot(spread, floor * np.median(spread)) + 1e-3 * spread.mean() + 1e-30
+    return {
+        f"{name}.mean": values.mean(0, dtype=np.float64).astype(np.float32),
+        f"{name}.scale": scale.astype(np.float32),
+    }
 
 
 def require_positive(settings: object, *names: str) -> None:

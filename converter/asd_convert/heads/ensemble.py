@@ -32,7 +32,9 @@ class Settings(HeadSettings):
     def __post_init__(self) -> None:
         require_positive(self, "population", "search_rows", "step_width", "centres")
         if self.budget < 0 or self.centres > 8000 or not self.members or len(set(self.members)) < len(self.members):
-            raise ValueError("budget must be 0 or more, centres at most 8000, and members must name each classifier once")
+            raise ValueError(
+                "budget must be 0 or more, centres at most 8000, and members must name each classifier once"
+            )
 
 
 def spec(inputs: list[str], members: str, combine: str) -> HeadSpec:
@@ -52,7 +54,9 @@ def fit(settings: Settings, table: Table, seed: int) -> Fitted:
         logits = ensemble.MEMBERS[name](trial, features[table.valid])
         temperature = fit_temperature(logits, labels[table.valid])
         opinions.append(softmax(logits / temperature))
-        notes[name] = chosen | {"validation_accuracy": round(float((logits.argmax(1) == labels[table.valid]).mean()), 4)}
+        notes[name] = chosen | {
+            "validation_accuracy": round(float((logits.argmax(1) == labels[table.valid]).mean()), 4)
+        }
         final = _fit_member(name, settings, chosen, features, labels, seed)  # with the validation rows too
         arrays |= final | {key: final[key] / temperature for key in _trainer(name).OUTPUT_ARRAYS}
     combine = fit_meta if settings.combine == "meta" else vote_weights
@@ -66,10 +70,15 @@ def tune(name: str, settings: Settings, features: Array, table: Table, seed: int
 
     log.info("tuning the %s", name.upper())
     random = np.random.default_rng(seed)
-    train, valid = (_sample(np.flatnonzero(side), table.labels, settings.search_rows, random) for side in (~table.valid, table.valid))
+    train, valid = (
+        _sample(np.flatnonzero(side), table.labels, settings.search_rows, random)
+        for side in (~table.valid, table.valid)
+    )
     data = (features[train], table.labels[train], features[valid], table.labels[valid])
     fitness = functools.partial(_fitness, name, settings, data, seed)
-    point, value = SEARCHES[settings.search](fitness, len(_trainer(name).SPACE), settings.budget, settings.population, random)
+    point, value = SEARCHES[settings.search](
+        fitness, len(_trainer(name).SPACE), settings.budget, settings.population, random
+    )
     return _decoded(name, point), value
 
 
@@ -87,8 +96,10 @@ def _decoded(name: str, point: Array) -> dict[str, float]:
     return {key: scale.at(share) for (key, scale), share in zip(_trainer(name).SPACE.items(), point, strict=True)}
 
 
-def _fit_member(name: str, settings: Settings, chosen: dict[str, float], features: Array, labels: Array, seed: int) -> dict[str, Array]:
-    arrays = standardiser("features", features)
+def _fit_member(
+    name: str, settings: Settings, chosen: dict[str, float], features: Array, labels: Array, seed: int
+) -> dict[str, Array]:
+    arrays = standardiser("features", features, floor=2)
     return arrays | dict(_trainer(name).fit(arrays, features, labels, settings, seed, **chosen))
 
 
@@ -97,6 +108,10 @@ def _fitness(name: str, settings: Settings, data: tuple[Array, ...], seed: int, 
     from asd_convert.learn.combine import fit_temperature, log_loss
 
     features, labels, valid_features, valid_labels = data
-    logits = ensemble.MEMBERS[name](_fit_member(name, settings, _decoded(name, point), features, labels, seed), valid_features)
-    error = np.average(logits.argmax(1) != valid_labels, weights=class_weights(valid_labels, logits.shape[1])[valid_labels])
+    logits = ensemble.MEMBERS[name](
+        _fit_member(name, settings, _decoded(name, point), features, labels, seed), valid_features
+    )
+    error = np.average(
+        logits.argmax(1) != valid_labels, weights=class_weights(valid_labels, logits.shape[1])[valid_labels]
+    )
     return float(error + _LOSS_SHARE * log_loss(logits / fit_temperature(logits, valid_labels), valid_labels))

@@ -32,13 +32,19 @@ class Settings(HeadSettings):
 
     def check_classes(self, classes: list[str]) -> None:
         if self.threshold_class not in ("", *classes):
-            raise RecipeError(f"threshold_class {self.threshold_class!r} is not a class: {suggestion(self.threshold_class, classes)}")
+            raise RecipeError(
+                f"threshold_class {self.threshold_class!r} is not a class: {suggestion(self.threshold_class, classes)}"
+            )
 
 
 def fit(settings: Settings, table: Table, seed: int) -> Fitted:
     from asd_convert.learn.streams import fit_streams
 
-    arrays = {key: array for name, values in table.inputs.items() for key, array in standardiser(name, values[~table.valid]).items()}
+    arrays = {
+        key: array
+        for name, values in table.inputs.items()
+        for key, array in standardiser(name, values[~table.valid]).items()
+    }
     inputs = {name: standardised(arrays, name, values) for name, values in table.inputs.items()}
     valid, opinions = {name: values[table.valid] for name, values in inputs.items()}, []
     for index, role in enumerate(gated.pixel_roles(inputs)):
@@ -68,7 +74,9 @@ def _watched_class(settings: Settings, table: Table) -> int:
 def _best_threshold(probabilities: Array, labels: Array, watched: int) -> float:
     """The threshold nearest to 0.5 among those within one standard error of the best balanced accuracy."""
     weights = class_weights(labels, probabilities.shape[1])[labels]
-    accuracy = np.array([np.average(gated.decide(probabilities, watched, level) == labels, weights=weights) for level in _THRESHOLDS])
+    accuracy = np.array(
+        [np.average(gated.decide(probabilities, watched, level) == labels, weights=weights) for level in _THRESHOLDS]
+    )
     best = min(accuracy.max(), 1)
     good = _THRESHOLDS[accuracy >= best - np.sqrt(best * (1 - best) / len(labels))]
     return float(good[np.abs(good - 0.5).argmin()])

@@ -40,7 +40,9 @@ def fit(settings: Settings, table: Table, seed: int) -> Fitted:
     from asd_convert.learn.fusion import fit_fusion
     from asd_convert.learn.svm_arrays import svm_head
 
-    arrays = fit_fusion(table, settings.fusion_width, settings.fusion_epochs, seed) if settings.fusion == "attention" else {}
+    arrays = (
+        fit_fusion(table, settings.fusion_width, settings.fusion_epochs, seed) if settings.fusion == "attention" else {}
+    )
     features = joined(arrays, table.inputs)
     arrays |= standardiser("svm", features)
     log.info("fitting %d SVMs on %d rows", settings.members, len(features))

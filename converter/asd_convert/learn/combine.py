@@ -25,7 +25,9 @@ def fit_temperature(logits: Array, labels: Array) -> float:
 def vote_weights(opinions: Array, labels: Array) -> dict[str, Array]:
     """`opinions` is [rows, members, classes]. A member weighs as the log-odds of its accuracy over chance."""
     classes = opinions.shape[2]
-    right = np.average(opinions.argmax(2) == labels[:, None], 0, class_weights(labels, classes)[labels]).clip(0.01, 0.99)
+    right = np.average(opinions.argmax(2) == labels[:, None], 0, class_weights(labels, classes)[labels]).clip(
+        0.01, 0.99
+    )
     weights = np.log(right * (classes - 1) / (1 - right)).clip(1e-3)
     return {"vote.weights": weights / weights.sum()}
 

@@ -40,7 +40,7 @@ class Fusion(nn.Module):
 def fit_fusion(table: Table, width: int, epochs: int, seed: int) -> dict[str, Array]:
     log.info("training the fusion")
     sides = dict(zip(_SIDES, table.inputs.values(), strict=True))
-    scales = standardiser("first", sides["first"]) | standardiser("second", sides["second"])
+    scales = standardiser("first", sides["first"], floor=1) | standardiser("second", sides["second"], floor=1)
     inputs = [torch.from_numpy(standardised(scales, side, values)) for side, values in sides.items()]
     with seeded(seed):
         model = Fusion(inputs[0].shape[1], inputs[1].shape[1], width, len(table.classes))

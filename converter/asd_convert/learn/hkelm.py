@@ -24,7 +24,9 @@ OUTPUT_ARRAYS = ("hkelm.weights",)
 _BLOCK = 1024
 
 
-def fit(scales: Arrays, features: Array, labels: Array, settings: Any, seed: int, *, c: float, **kernel: float) -> Arrays:
+def fit(
+    scales: Arrays, features: Array, labels: Array, settings: Any, seed: int, *, c: float, **kernel: float
+) -> Arrays:
     rows = unit_length(standardised(scales, "features", features))
     parameters = [kernel["alpha"], kernel["sigma"], kernel["offset"], max(kernel["degree"], 1)]
     classes = int(labels.max()) + 1

@@ -44,7 +44,16 @@ class Lstm(nn.Module):
 
 
 def fit(
-    scales: Arrays, features: Array, labels: Array, settings: Any, seed: int, *, hidden: int, rate: float, decay: float, dropout: float
+    scales: Arrays,
+    features: Array,
+    labels: Array,
+    settings: Any,
+    seed: int,
+    *,
+    hidden: int,
+    rate: float,
+    decay: float,
+    dropout: float,
 ) -> Arrays:
     steps = torch.from_numpy(as_steps(standardised(scales, "features", features), settings.step_width))
     with seeded(seed):

@@ -31,7 +31,9 @@ class Scale:
         return round(value) if self.whole else float(f"{value:.4g}")
 
 
-def random_search(fitness: Fitness, dimensions: int, budget: int, population: int, random: Random) -> tuple[Array, float]:
+def random_search(
+    fitness: Fitness, dimensions: int, budget: int, population: int, random: Random
+) -> tuple[Array, float]:
     """The best point and its fitness. With no budget, the centre."""
     if not budget:
         return np.full(dimensions, 0.5), math.nan
@@ -40,7 +42,9 @@ def random_search(fitness: Fitness, dimensions: int, budget: int, population: in
     return points[np.argmin(values)], min(values)
 
 
-def porcupine_search(fitness: Fitness, dimensions: int, budget: int, population: int, random: Random) -> tuple[Array, float]:
+def porcupine_search(
+    fitness: Fitness, dimensions: int, budget: int, population: int, random: Random
+) -> tuple[Array, float]:
     """The Crested Porcupine Optimizer. Each generation is evaluated as one batch."""
     if budget <= population:
         return random_search(fitness, dimensions, budget, population, random)
@@ -57,7 +61,10 @@ def porcupine_search(fitness: Fitness, dimensions: int, budget: int, population:
             order = np.argsort(values, kind="stable")  # when the population shrinks, the weakest rest
             points[:], values[:] = points[order], values[order]
             active = population_size(population, spent, budget)
-            moves = [defend(i, points[:active], values[:active], spent / budget, random) for i in range(min(active, budget - spent))]
+            moves = [
+                defend(i, points[:active], values[:active], spent / budget, random)
+                for i in range(min(active, budget - spent))
+            ]
             trials = np.array([np.where((move < 0) | (move > 1), random.random(dimensions), move) for move in moves])
 
     for _ in progress(evaluations(), "porcupine search", budget):

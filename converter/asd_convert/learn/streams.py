@@ -22,10 +22,18 @@ class Streams(nn.Module):
         super().__init__()
         sizes: dict[str, tuple[int, int]] = {}
         if LANDMARK_INPUTS[0] in widths:
-            sizes |= {name: (widths[name], 128) for name in LANDMARK_INPUTS} | {"landmarks_in": (256, 128), "landmarks_out": (128, 64)}
+            sizes |= {name: (widths[name], 128) for name in LANDMARK_INPUTS} | {
+                "landmarks_in": (256, 128),
+                "landmarks_out": (128, 64),
+            }
         if role:
             width, narrow = widths[role], max(widths[role] // _SQUEEZE, 1)
-            sizes |= {"squeeze": (width, narrow), "excite": (narrow, width), "pixels_in": (width, 256), "pixels_out": (256, 64)}
+            sizes |= {
+                "squeeze": (width, narrow),
+                "excite": (narrow, width),
+                "pixels_in": (width, 256),
+                "pixels_out": (256, 64),
+            }
         both = "landmarks_out" in sizes and "pixels_out" in sizes
         sizes |= ({"gate": (128, 2)} if both else {}) | {"hidden": (128 if both else 64, 128), "output": (128, classes)}
         self.role, self.dropout = role, nn.Dropout(dropout)
@@ -46,13 +54,20 @@ class Streams(nn.Module):
         return layers["output"](self.dropout(layers["hidden"](torch.cat(streams, 1)).relu()))
 
 
-def fit_streams(prefix: str, inputs: dict[str, Array], role: str | None, table: Table, settings: Any, seed: int) -> dict[str, Array]:
+def fit_streams(
+    prefix: str, inputs: dict[str, Array], role: str | None, table: Table, settings: Any, seed: int
+) -> dict[str, Array]:
     """The weights of the epoch with the lowest validation loss."""
-    train, valid = ({name: torch.from_numpy(values[side]) for name, values in inputs.items()} for side in (~table.valid, table.valid))
+    train, valid = (
+        {name: torch.from_numpy(values[side]) for name, values in inputs.items()}
+        for side in (~table.valid, table.valid)
+    )
     targets, valid_targets = (torch.from_numpy(table.labels[side]) for side in (~table.valid, table.valid))
     loss = weighted_loss(table.labels[~table.valid])
     with seeded(seed):
-        model = Streams({name: values.shape[1] for name, values in inputs.items()}, role, len(table.classes), settings.dropout)
+        model = Streams(
+            {name: values.shape[1] for name, values in inputs.items()}, role, len(table.classes), settings.dropout
+        )
         optimizer = torch.optim.Adam(model.parameters(), settings.rate, fused=True)
         schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=4)
         lowest, best_epoch, best = math.inf, 0, named_arrays(prefix, model.layers)

@@ -65,7 +65,11 @@ def _refuse(what: str, remedy: str) -> NoReturn:
 
 def _members(model: Any) -> list[Any]:
     if type(model) not in (SVC, BaggingClassifier):
-        hint = "pass its best_estimator_" if hasattr(model, "best_estimator_") else "use an SVC, or a BaggingClassifier of them"
+        hint = (
+            "pass its best_estimator_"
+            if hasattr(model, "best_estimator_")
+            else "use an SVC, or a BaggingClassifier of them"
+        )
         _refuse(type(model).__name__, hint)
     if not hasattr(model, "classes_"):
         _refuse(f"an unfitted {type(model).__name__}", "fit it first")
@@ -74,7 +78,9 @@ def _members(model: Any) -> list[Any]:
         if type(member) is not SVC:
             _refuse(f"a bag of {type(member).__name__}", "bag plain SVCs, with the scaler outside the bag")
         if member.kernel not in ("linear", "poly", "rbf", "sigmoid"):
-            _refuse(f"the kernel {getattr(member.kernel, '__name__', member.kernel)!r}", "use linear, poly, rbf or sigmoid")
+            _refuse(
+                f"the kernel {getattr(member.kernel, '__name__', member.kernel)!r}", "use linear, poly, rbf or sigmoid"
+            )
         if not isinstance(member.support_vectors_, np.ndarray):
             _refuse("an SVC fitted on sparse features", "fit it on a dense array")
         if member.break_ties and len(member.classes_) > 2:
@@ -82,5 +88,7 @@ def _members(model: Any) -> list[Any]:
         if member is not model and hasattr(member, "predict_proba"):
             _refuse("soft voting (a bag of SVC(probability=True))", "fit the SVCs without probability")
         if len(member.dual_coef_) != len(member.classes_) - 1 or not member.n_support_.all():
-            _refuse("a member that drew no photo of some class", "give each class more photos, or each member more samples")
+            _refuse(
+                "a member that drew no photo of some class", "give each class more photos, or each member more samples"
+            )
     return list(members)

@@ -22,23 +22,31 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def weighted_loss(labels: Array, smoothing: float = 0.0) -> torch.nn.Module:
-    return torch.nn.CrossEntropyLoss(torch.from_numpy(class_weights(labels, int(labels.max()) + 1)), label_smoothing=smoothing)
+    return torch.nn.CrossEntropyLoss(
+        torch.from_numpy(class_weights(labels, int(labels.max()) + 1)), label_smoothing=smoothing
+    )
 
 
-def train_epoch(loss_of: Callable[[torch.Tensor], torch.Tensor], optimizer: torch.optim.Optimizer, rows: int, batch: int) -> None:
+def train_epoch(
+    loss_of: Callable[[torch.Tensor], torch.Tensor], optimizer: torch.optim.Optimizer, rows: int, batch: int
+) -> None:
     for chosen in torch.randperm(rows).split(batch):
         optimizer.zero_grad()
         loss_of(chosen).backward()
         optimizer.step()
 
 
-def train(model: torch.nn.Module, inputs: list[torch.Tensor], labels: Array, epochs: int, rate: float, decay: float) -> None:
+def train(
+    model: torch.nn.Module, inputs: list[torch.Tensor], labels: Array, epochs: int, rate: float, decay: float
+) -> None:
     """AdamW with a falling rate, and the classes weighted alike."""
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     loss, targets = weighted_loss(labels, smoothing=0.05), torch.from_numpy(labels)
     for _ in range(epochs):
-        train_epoch(lambda rows: loss(model(*(values[rows] for values in inputs)), targets[rows]), optimizer, len(labels), 64)
+        train_epoch(
+            lambda rows: loss(model(*(values[rows] for values in inputs)), targets[rows]), optimizer, len(labels), 64
+        )
         schedule.step()
     model.eval()
 

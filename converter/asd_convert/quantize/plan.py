@@ -21,6 +21,7 @@ from asd_convert.quantize.sensitivity import Sensitivity
 _SAVED_PER_MULTIPLY_ADD = {"conv": 0.5, "linear": 0.5, "depthwise": 1.5}
 _SAVED_PER_VALUE = 4.0  # a quarter of the memory traffic
 _CONVERSION_PER_VALUE = 8.0
+_SHARE_STEP = 0.01
 _UNCUTTABLE = 2**29
 _EXCHANGE_RATES = np.geomspace(1e-1, 1e6, 140)  # the graph's whole saving, per unit of squared error
 
@@ -36,12 +37,24 @@ def plans(graph: Graph, candidates: Set[str], sensitivity: Sensitivity) -> list[
     """The best plans, from the fastest to the most exact. The last is all float."""
     counts, users = graph.multiply_adds(), _users(graph)
     cut = _cutter(graph, candidates, sensitivity)
-    found = []
-    for int8 in dict.fromkeys([*map(cut, _EXCHANGE_RATES), frozenset()]):
+
+    def plan(int8: frozenset[str]) -> Plan:
         squared = sum(error for name, error in sensitivity.layers.items() if name in int8)
         squared += sum(error for name, error in sensitivity.tensors.items() if int8 & users[name])
-        found.append(Plan(int8, math.sqrt(squared), sum(counts[name] for name in int8) / sum(counts.values())))
-    return found
+        return Plan(int8, math.sqrt(squared), sum(counts[name] for name in int8) / sum(counts.values()))
+
+    cuts = [plan(int8) for int8 in dict.fromkeys([*map(cut, _EXCHANGE_RATES), frozenset()])]
+    ladder = cuts[:1]
+    for following in cuts[1:]:
+        # Cuts can lie far apart. Between two, the float part grows in the order of the layers.
+        int8 = ladder[-1].int8
+        for node in graph.nodes if ladder[-1].int8_share - following.int8_share > 2 * _SHARE_STEP else ():
+            if node.name in int8 - following.int8:
+                step = plan(int8 := int8 - {node.name})
+                if step.int8_share <= ladder[-1].int8_share - _SHARE_STEP and step.error < 0.985 * ladder[-1].error:
+                    ladder += [step] if int8 != following.int8 else []
+        ladder.append(following)
+    return ladder
 
 
 def _users(graph: Graph) -> dict[str, set[str]]:
@@ -58,7 +71,9 @@ def _cutter(graph: Graph, candidates: Set[str], sensitivity: Sensitivity) -> Cal
     counts, readers, users, shapes = graph.multiply_adds(), graph.consumers(), _users(graph), graph.shapes()
     sizes = {name: math.prod(shape) for name, shape in shapes.items()}
     source, sink = 0, 1
-    vertex = {INPUT: sink} | {node.name: 2 + 2 * i if node.name in candidates else sink for i, node in enumerate(graph.nodes)}
+    vertex = {INPUT: sink} | {
+        node.name: 2 + 2 * i if node.name in candidates else sink for i, node in enumerate(graph.nodes)
+    }
     edges: list[tuple[int, int, float, float]] = []  # from, to, time, squared error
     for index, node in enumerate(graph.nodes):
         own, rounded = vertex[node.name], 3 + 2 * index

@@ -10,6 +10,7 @@ from asd_convert.graph.channels import rescale, trace_lanes
 from asd_convert.graph.ir import CONVOLUTIONS, COPYING, WEIGHTED, Graph, Node
 from asd_convert.graph.scheme import Grid, Int8Weights, Scheme
 from asd_convert.progress import progress
+from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
 from asd_convert.quantize.sensitivity import leverage
@@ -25,9 +26,10 @@ class Quantizer:
     """Convolutional parts become static INT8; linear layers, which follow norms, become dynamic INT8."""
 
     def __init__(self, graph: Graph, calibration: Array, *, limit_pairs: bool) -> None:
+        graph, mixed = rebase_bottlenecks(graph, calibration)
         self.graph, self._limit_pairs = graph, limit_pairs
         self._statistics = gather(graph, calibration)
-        self._ranges = widen(graph, self._statistics.ranges, leverage(graph, calibration))
+        self._ranges = widen(graph, self._statistics.ranges, leverage(graph, calibration), mixed)
         self._lanes = trace_lanes(graph, through_depthwise=False)
         self._rounded: dict[tuple[str, bytes], Int8Weights] = {}
         shapes = graph.shapes()

@@ -48,11 +48,13 @@ def rate(graph: Graph, scheme: Scheme, images: Array, variance: float, per_token
                 changes.append((found.tensors, kept - result))
             if weights := scheme.weights.get(node.name):
                 seen = _rounded_on_the_fly(source, node.name in per_token) if node.op == "linear" else source
-                changes.append((found.layers, execute.apply_weights(node, seen, weights.values(), weights.bias) - result))
+                changes.append(
+                    (found.layers, execute.apply_weights(node, seen, weights.values(), weights.bias) - result)
+                )
         for account, change in changes:
             result.register_hook(functools.partial(credit, account, node.name, change))
 
-    _backpropagate(graph, images, observe, "rating layers")
+    backpropagate(graph, images, observe, "rating layers")
     return Sensitivity(dict(found.tensors), dict(found.layers))
 
 
@@ -67,11 +69,11 @@ def leverage(graph: Graph, images: Array) -> dict[str, Array]:
         if result.ndim == 4 and node.op not in COPYING:
             result.register_hook(functools.partial(credit, node.name))
 
-    _backpropagate(graph, images, observe, "rating channels")
+    backpropagate(graph, images, observe, "rating channels")
     return found
 
 
-def _backpropagate(graph: Graph, images: Array, observe: execute.Observer, label: str) -> None:
+def backpropagate(graph: Graph, images: Array, observe: execute.Observer, label: str) -> None:
     generator = torch.Generator().manual_seed(0)
     for batch in progress(torch.from_numpy(images[:_IMAGES]).float().split(_BATCH), label):
         features = execute.run(graph, batch.clone().requires_grad_(), observe)

@@ -10,10 +10,15 @@ from asd_runtime.arrays import Array
 from asd_runtime.engines import import_engine
 
 
-def quantize_stock(content: bytes, file_format: str, scheme: str, calibration: Array, *, per_channel: bool = True) -> bytes:
-    """`scheme` is "static", "dynamic" or "fp16". The file's input and output keep their types."""
+def quantize_stock(
+    content: bytes, file_format: str, scheme: str, calibration: Array, *, per_channel: bool = True, onnx_bits: int = 7
+) -> bytes:
+    """`scheme` is "static", "dynamic" or "fp16". The file's input and output keep their types.
+
+    ONNX weights have 7 bits by default, because 8-bit products saturate on x86 without VNNI.
+    """
     if file_format == "onnx":
-        return _quantize_onnx(content, scheme, calibration)
+        return _quantize_onnx(content, scheme, calibration, onnx_bits)
     return _quantize_tflite(content, scheme, calibration, per_channel)
 
 
@@ -36,7 +41,7 @@ def _quantize_tflite(content: bytes, scheme: str, calibration: Array, per_channe
     return bytes(tool.quantize(ranges).quantized_model)
 
 
-def _quantize_onnx(content: bytes, scheme: str, calibration: Array) -> bytes:
+def _quantize_onnx(content: bytes, scheme: str, calibration: Array, bits: int) -> bytes:
     import_engine("onnx")
     import onnx
     from onnxruntime import quantization
@@ -51,8 +56,11 @@ def _quantize_onnx(content: bytes, scheme: str, calibration: Array) -> bytes:
         def get_next(self) -> Any:
             return next(feeds, None)
 
-    # 7-bit weights, because 8-bit products saturate on x86 without VNNI.
-    options: dict[str, Any] = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
+    options: dict[str, Any] = {
+        "per_channel": True,
+        "reduce_range": bits == 7,
+        "weight_type": quantization.QuantType.QInt8,
+    }
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         del model.graph.value_info[:]
@@ -60,5 +68,7 @@ def _quantize_onnx(content: bytes, scheme: str, calibration: Array) -> bytes:
         if scheme == "dynamic":
             quantization.quantize_dynamic(source, output, op_types_to_quantize=["MatMul", "Gemm"], **options)
         else:
-            quantization.quantize_static(source, output, Reader(), activation_type=quantization.QuantType.QUInt8, **options)
+            quantization.quantize_static(
+                source, output, Reader(), activation_type=quantization.QuantType.QUInt8, **options
+            )
         return output.read_bytes()

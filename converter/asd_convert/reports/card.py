@@ -13,12 +13,18 @@ from asd_convert.reports.sections import Section, gate_section, random_weights_s
 from asd_runtime.manifest import Manifest
 
 _LIMITS = (
-    "This model sorts face photos into the classes of its training data. It gives no diagnosis and has no clinical validation.",
+    "This model sorts face photos into the classes of its training data. "
+    "It gives no diagnosis and has no clinical validation.",
     "The gate shows that the bundle agrees with its float models. It does not show that those are right.",
     "The bundle holds no photo, file name or subject. Support vectors and HKELM centres, where the head has them, are "
-    "features of training photos, and any fitted weights derive from those photos: share the bundle only as their consent allows.",
+    "features of training photos, and any fitted weights derive from those photos: "
+    "share the bundle only as their consent allows.",
 )
-_FACE_STAGES = {"mtcnn": "MTCNN (weights: MIT)", "landmarker": "MediaPipe Face Landmarker v2 (Google)", "none": "none: the whole photo"}
+_FACE_STAGES = {
+    "mtcnn": "MTCNN (weights: MIT)",
+    "landmarker": "MediaPipe Face Landmarker v2 (Google)",
+    "none": "none: the whole photo",
+}
 
 
 def model_card(manifest: Manifest) -> str:
@@ -45,16 +51,29 @@ def card_sections(manifest: Manifest) -> Iterator[Section]:
     }
     yield Section("Model", rows=[("recipe", manifest.recipe), *facts.items()])
     rows = [
-        (role, own["name"], own["origin"], own["licence"], own["scheme"], f"{own['multiply_adds'] / 1e6:.0f} M", f"{own['int8_share']:.0%}")
+        (
+            role,
+            own["name"],
+            own["origin"],
+            own["licence"],
+            own["scheme"],
+            f"{own['multiply_adds'] / 1e6:.0f} M",
+            f"{own['int8_share']:.0%}",
+        )
         for role, own in about["backbones"].items()
     ]
     if rows:
-        notes = [f"{int8_share(manifest):.0%} of the backbones' multiply-adds run in INT8. The face stage runs in float."]
+        notes = [
+            f"{int8_share(manifest):.0%} of the backbones' multiply-adds run in INT8. The face stage runs in float."
+        ]
         notes += [
-            f"Plain INT8 would give {role} a feature error of about {own['plain_error']:.3f}, so {len(own['float_layers'])} layers stay in float."
+            f"Plain INT8 would give {role} a feature error of about {own['plain_error']:.3f}, "
+            f"so {len(own['float_layers'])} layers stay in float."
             for role, own in about["backbones"].items()
             if own["float_layers"]
         ]
-        yield Section("Backbones", notes, [("role", "model", "weights", "licence", "scheme", "multiply-adds", "in INT8"), *rows])
+        yield Section(
+            "Backbones", notes, [("role", "model", "weights", "licence", "scheme", "multiply-adds", "in INT8"), *rows]
+        )
     yield gate_section(dacite.from_dict(GateReport, about["gate"]))
     yield Section("Limits", _LIMITS)

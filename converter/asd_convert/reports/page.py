@@ -22,8 +22,12 @@ _MOST_PHOTOS = 48
 def write_report(bundle: PathLike, evaluation: Evaluation, output: PathLike, *, photos: bool = False) -> None:
     """With `photos`, the page also shows the photos that got a wrong label."""
     manifest = read_bundle(bundle).manifest
-    mistakes = [row for row in evaluation.predictions if photos and row["label"] not in (None, row["truth"])][:_MOST_PHOTOS]
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("asd_convert.reports", ""), autoescape=True, trim_blocks=True)
+    mistakes = [row for row in evaluation.predictions if photos and row["label"] not in (None, row["truth"])][
+        :_MOST_PHOTOS
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("asd_convert.reports", ""), autoescape=True, trim_blocks=True
+    )
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "printable": printable}
     sections = {section.title: section for section in (*card_sections(manifest), *evaluation_sections(evaluation))}
     page = environment.get_template("page.html.j2").render(

@@ -42,7 +42,10 @@ def _charts(manifest: Manifest, evaluation: Evaluation) -> Iterator[tuple[str, A
         axes = _axes("false positive rate", "true positive rate", diagonal=True)
         axes.legend([axes.plot(*curve)[0] for curve in metrics["roc"].values()], names, loc="lower right")
         yield "ROC, each class against the rest", axes
-        axes, bins = _axes(f"the label's score ({manifest.head.scores})", "share of labels that are right", diagonal=True), metrics["calibration"]["bins"]
+        axes, bins = (
+            _axes(f"the label's score ({manifest.head.scores})", "share of labels that are right", diagonal=True),
+            metrics["calibration"]["bins"],
+        )
         axes.plot([own["score"] for own in bins], [own["right"] for own in bins], "o-", color=_BLUE)
         for own in bins:
             axes.annotate(own["photos"], (own["score"], own["right"]), (4, -12), textcoords="offset points")

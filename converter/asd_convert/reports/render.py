@@ -18,7 +18,9 @@ def as_text(sections: Iterable[Section]) -> str:
     for section in sections:
         lines = [printable(line) for line in (section.title, *section.notes)]
         if section.rows:
-            lines += tabulate([map(printable, row) for row in section.rows], "firstrow", "plain", disable_numparse=True).splitlines()
+            lines += tabulate(
+                [map(printable, row) for row in section.rows], "firstrow", "plain", disable_numparse=True
+            ).splitlines()
         blocks.append("\n  ".join(lines))
     return "\n\n".join(blocks)
 
@@ -28,7 +30,9 @@ def as_markdown(sections: Iterable[Section]) -> str:
     for section in sections:
         blocks += [f"## {_escaped(section.title)}", *map(_escaped, section.notes)]
         if section.rows:
-            blocks.append(tabulate([map(_escaped, row) for row in section.rows], "firstrow", "github", disable_numparse=True))
+            blocks.append(
+                tabulate([map(_escaped, row) for row in section.rows], "firstrow", "github", disable_numparse=True)
+            )
     return "\n\n".join(blocks) + "\n"
 
 

@@ -50,7 +50,9 @@ class FaceStage:
 
     def rivals(self, faces: list[Face]) -> list[Face]:
         sizes = [np.sqrt(face.box.width * face.box.height) for face in faces]
-        return [face for face, size in zip(faces, sizes, strict=True) if size >= max(self.settings.rival * max(sizes), 1)]
+        return [
+            face for face, size in zip(faces, sizes, strict=True) if size >= max(self.settings.rival * max(sizes), 1)
+        ]
 
 
 class WholePhoto(FaceStage):

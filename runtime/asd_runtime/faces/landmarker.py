@@ -18,7 +18,10 @@ from asd_runtime.photo import Photo
 DETECTOR_SIDE, MESH_SIDE = 128, 256
 _REGION_GROWTH = 1.5
 _ANCHORS = np.concatenate(
-    [((np.indices((cells, cells))[::-1].reshape(2, -1).T + 0.5) / cells).repeat(each, 0) for cells, each in ((16, 2), (8, 6))]
+    [
+        ((np.indices((cells, cells))[::-1].reshape(2, -1).T + 0.5) / cells).repeat(each, 0)
+        for cells, each in ((16, 2), (8, 6))
+    ]
 )
 
 
@@ -32,7 +35,9 @@ class Landmarker(FaceStage):
         hits = odds[:, 0] >= 0
         points = offsets[hits, :8].reshape(-1, 4, 2) / DETECTOR_SIDE  # centre, size, and the two eyes
         centres, sizes, eyes = points[:, 0] + _ANCHORS[hits], points[:, 1], points[:, 2:] + _ANCHORS[hits, None]
-        rows = (np.concatenate([np.stack([centres - sizes / 2, centres + sizes / 2], 1), eyes], 1) * side + origin) * reduction
+        rows = (
+            np.concatenate([np.stack([centres - sizes / 2, centres + sizes / 2], 1), eyes], 1) * side + origin
+        ) * reduction
         detections = merge_overlapping(rows.reshape(-1, 8), sigmoid(odds[hits, 0]), 0.5)
         faces: list[Face] = []
         for row in detections:
@@ -55,7 +60,10 @@ class Landmarker(FaceStage):
 
     def _described(self, face: Face) -> Face:
         assert face.landmarks is not None
-        features = {"geometry": geometry_features(face.landmarks), "blendshapes": blendshape_features(self.blendshapes(face.landmarks))}
+        features = {
+            "geometry": geometry_features(face.landmarks),
+            "blendshapes": blendshape_features(self.blendshapes(face.landmarks)),
+        }
         return replace(face, features=features)
 
     def _near(self, photo: Photo, face: Face) -> Face | None:

@@ -11,15 +11,27 @@ from asd_runtime.faces.mesh import BLENDSHAPE_NAMES, CONTOUR, EYE_CORNERS, PARTS
 
 _RIGHT, _LEFT, _MIDLINE = (np.array([point for part in PARTS.values() for point in part[side]]) for side in range(3))
 SYMMETRIC_POINTS = np.concatenate([_RIGHT, _LEFT, _MIDLINE])
-_SUMMARISED = [*PARTS["eye"][:2], *PARTS["brow"][:2], np.concatenate(PARTS["nose"]), np.concatenate(PARTS["lips"]), CONTOUR]
+_SUMMARISED = [
+    *PARTS["eye"][:2],
+    *PARTS["brow"][:2],
+    np.concatenate(PARTS["nose"]),
+    np.concatenate(PARTS["lips"]),
+    CONTOUR,
+]
 _SUMMARY_POINTS = np.concatenate(_SUMMARISED)
 _SUMMARY_SIZES = np.array([len(part) for part in _SUMMARISED])
 _SUMMARY_STARTS = np.cumsum(_SUMMARY_SIZES) - _SUMMARY_SIZES
 
 _PAIRS = np.array(
-    [(index, BLENDSHAPE_NAMES.index(name[:-4] + "Right")) for index, name in enumerate(BLENDSHAPE_NAMES) if name.endswith("Left")]
+    [
+        (index, BLENDSHAPE_NAMES.index(name[:-4] + "Right"))
+        for index, name in enumerate(BLENDSHAPE_NAMES)
+        if name.endswith("Left")
+    ]
 )
-_GROUPS = np.array([[name.startswith(group) for name in BLENDSHAPE_NAMES] for group in ("eye", "brow", "mouth", "jaw", "nose")])
+_GROUPS = np.array(
+    [[name.startswith(group) for name in BLENDSHAPE_NAMES] for group in ("eye", "brow", "mouth", "jaw", "nose")]
+)
 _GROUP_MEANS = _GROUPS / _GROUPS.sum(1, keepdims=True)
 
 

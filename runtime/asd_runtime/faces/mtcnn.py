@@ -38,7 +38,11 @@ class Mtcnn(FaceStage):
         band, sides = sides[:_FIRST_LEVELS], sides[_FIRST_LEVELS:]
         while band:
             for candidate in self._refine(pyramid, self._propose(pyramid, band), found):
-                if _is_new(candidate, found) and (box := self._confirm(pyramid, candidate)) is not None and _is_new(box, found):
+                if (
+                    _is_new(candidate, found)
+                    and (box := self._confirm(pyramid, candidate)) is not None
+                    and _is_new(box, found)
+                ):
                     found.append(box)
             largest = max((math.sqrt((box[2] - box[0]) * (box[3] - box[1])) for box in found), default=0)
             if band[-1] <= self.settings.rival * largest:
@@ -66,7 +70,9 @@ class Mtcnn(FaceStage):
         corners = np.stack([2 * columns - starts[levels], 2 * rows], 1)
         on_one_level = (corners + 11 <= sizes[levels]).all(1)
         boxes = (np.hstack([corners + 1, corners + 12]) + 11 * hits[:, :4]) * np.tile(pyramid.size / sizes[levels], 2)
-        strongest = np.flatnonzero(on_one_level)[np.argsort(-hits[on_one_level, 4], kind="stable")[: 8 * _MOST_PROPOSALS]]
+        strongest = np.flatnonzero(on_one_level)[
+            np.argsort(-hits[on_one_level, 4], kind="stable")[: 8 * _MOST_PROPOSALS]
+        ]
         return merge_overlapping(boxes[strongest], hits[strongest, 4] - _PROPOSED, 0.5)[:_MOST_PROPOSALS]
 
     def _refine(self, pyramid: _Pyramid, proposals: list[Array], found: list[Array]) -> list[Array]:

@@ -53,7 +53,9 @@ def unit_length(values: Array) -> Array:
     return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-30)
 
 
-def hybrid_kernel(dots: Array, squares: Array | float, alpha: float, sigma: float, offset: float, degree: float) -> Array:
+def hybrid_kernel(
+    dots: Array, squares: Array | float, alpha: float, sigma: float, offset: float, degree: float
+) -> Array:
     """`alpha * RBF + (1 - alpha) * polynomial`, from two vectors' dot product and the sum of their squared lengths."""
     return alpha * np.exp((dots - squares / 2) / sigma**2) + (1 - alpha) * whole_power(dots + offset, int(degree))
 

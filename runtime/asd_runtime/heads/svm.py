@@ -23,7 +23,9 @@ def joined(arrays: Arrays, inputs: Arrays) -> Array:
     """The inputs as one vector: fused if the arrays hold a fusion, or else end to end."""
     if "fusion.first.weight" not in arrays:
         return np.concatenate(list(inputs.values()), 1)
-    first, second = (dense(arrays, f"fusion.{side}", x) for side, x in zip(("first", "second"), inputs.values(), strict=True))
+    first, second = (
+        dense(arrays, f"fusion.{side}", x) for side, x in zip(("first", "second"), inputs.values(), strict=True)
+    )
     local, whole = (
         dense(arrays, f"fusion.{branch}_out", relu(dense(arrays, f"fusion.{branch}_in", first + second)))
         for branch in ("local", "whole")

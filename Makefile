@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-all lint bench
+
+demo: $(VENV)/.convert
+	$(BIN)/asd-convert demo
+
+test: $(VENV)/.convert,dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
+
+test-all: $(VENV)/.convert,dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.convert,dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.convert,dev,peers
+	$(BIN)/pytest benchmarks --benchmark-json .benchmarks/run.json
+	$(BIN)/python -m benchmarks.report .benchmarks/run.json
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+# The stamp's name lists the extras.
+.PRECIOUS: $(VENV)/.%
+$(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --python $(BIN)/python --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Timings beside the stock toolchains. `make bench` runs them and writes docs/performance.md."""

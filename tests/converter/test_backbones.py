@@ -1,0 +1,179 @@
+import json
+import os
+import re
+
+import numpy as np
+import pytest
+
+import asd_convert
+from asd_convert import GateError, UsageError, WeightsError
+from asd_convert.backbones.registry import BACKBONES, find_architecture
+from asd_convert.backbones.source import load_source
+from asd_convert.conversion import run_file, source_features, tuned_graph
+from asd_convert.data.synthetic import sample_pixels
+from asd_convert.graph.scheme import Scheme
+from asd_convert.graph.write import write_graph
+from asd_convert.metrics import feature_error
+from tests.support import FORMATS, run
+
+
+def assert_built_in(content, file_format):
+    if file_format == "onnx":
+        import onnx
+
+        model = onnx.load_from_string(content)
+        onnx.checker.check_model(model)
+        assert {node.domain for node in model.graph.node} == {""}
+    else:
+        from ai_edge_litert import schema_py_generated as schema
+
+        assert not any(code.customCode for code in schema.ModelT.InitFromPackedBuf(content, 0).operatorCodes)
+
+
+@pytest.fixture(scope="session")
+def nasnet_file(once):
+    """Keras's own weights cannot be fetched everywhere, so a saved seeded model stands in."""
+    return once("nasnet.keras", lambda path: load_source("nasnet-mobile", "random").model.save(path))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_backbone_matches_its_framework_on_the_tuned_route(name, request):
+    weights = (
+        request.getfixturevalue("nasnet_file")
+        if name == "nasnet-mobile"
+        else "random"
+        if BACKBONES[name].framework == "keras"
+        else None
+    )
+    source, images = load_source(name, weights), sample_pixels(224, 3)
+    expected = source_features(source, images)
+    for file_format in FORMATS:
+        graph = tuned_graph(source, file_format, "uint8")
+        for half, limit in ((False, 1e-4), (True, 0.05)) if name in ("mobilenetv2", "deit-tiny") else ((False, 1e-4),):
+            content = write_graph(graph, Scheme(half_weights=half), file_format)
+            assert_built_in(content, file_format)
+            assert feature_error(run_file(content, file_format, images), expected) <= limit
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_the_command_writes_an_int8_file_and_then_takes_it_from_the_cache(file_format, drawn, tmp_path):
+    path = tmp_path / f"model.{file_format}"
+    command = ["asd-convert", "backbone", "mobilenetv2", "-o", path, "--calibration", drawn.parent, "--json"]
+    report, content = json.loads(run(*command).stdout), path.read_bytes()
+    assert report["feature_error"] <= 0.1
+    assert report["conversion"]["int8_share"] > 0.3
+    assert_built_in(content, file_format)
+    assert run_file(content, file_format, sample_pixels(224, 1)).shape == (1, 1280)
+    imports = run("python", "-X", "importtime", "-m", "asd_convert.cli", *command[1:]).stderr
+    assert "taken from the cache" in imports
+    assert not re.search(r"\| +(torch|tensorflow)$", imports, re.M)
+    assert path.read_bytes() == content
+
+
+def test_the_published_recipe_runs_from_a_nasnet_file(nasnet_file, drawn, face, tmp_path):
+    import asd_runtime
+
+    options = asd_convert.ExportOptions(precision="fp32")
+    asd_convert.build(
+        "aff-svm",
+        drawn,
+        tmp_path / "m.asd",
+        options,
+        settings={"augment_to": 0, "vit": "none", "fusion": "none"},
+        weights={"cnn": nasnet_file},
+    )
+    model = asd_runtime.load(tmp_path / "m.asd")
+    assert model.manifest.backbones == {"cnn": "nasnet-mobile"}
+    assert not model.manifest.random_weights
+    assert model.predict(face).status == "ok"
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("name", ["timm:test_efficientnet", "keras:custom"])
+def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_path):
+    weights = "random"
+    if name == "keras:custom":
+        import keras
+
+        keras.utils.set_random_seed(0)
+        layers = [
+            keras.layers.Rescaling(1 / 255),
+            keras.layers.Conv2D(16, 3, activation="gelu"),
+            keras.layers.Conv2D(16, 3),
+        ]
+        keras.Sequential([keras.Input((32, 32, 3)), *layers]).save(weights := tmp_path / "model.keras")
+    path = tmp_path / f"model.{file_format}"
+    result = asd_convert.convert_backbone(name, path, weights=weights, calibration=drawn.parent, max_error=0.5)
+    assert (result.conversion["route"], result.random_weights) == ("stock", weights == "random")
+    assert result.conversion["int8_share"] > 0.5
+    assert_built_in(path.read_bytes(), file_format)
+    assert b"site-packages" not in path.read_bytes()
+    assert asd_convert.convert_backbone(name, path, weights=weights, precision="fp16").conversion["scheme"] == "fp16"
+
+
+def test_keras_weights_load_from_the_assets_folder_with_their_preprocessing(tmp_path, monkeypatch):
+    import keras
+
+    source = load_source("keras:ResNet50", "random", size=32)  # its preprocessing swaps red and blue
+    source.model.save_weights(tmp_path / find_architecture("keras:ResNet50").file)
+    monkeypatch.setenv("ASD_EDGE_ASSETS", str(tmp_path))
+    loaded, images = load_source("keras:ResNet50", size=32, offline=True), sample_pixels(32, 3)
+    assert loaded.info.origin == "pretrained"
+    expected = np.asarray(source.model(keras.applications.resnet.preprocess_input(images.astype(np.float32))))
+    content = write_graph(tuned_graph(loaded, "onnx", "uint8"), Scheme(), "onnx")
+    assert feature_error(run_file(content, "onnx", images), expected) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["mobilenetv2", "keras:MobileNetV2"])
+def test_fine_tuning_changes_only_the_last_blocks(name):
+    source = load_source(name, "random", size=32)
+    before = [array.copy() for array in source.arrays()]
+    source.fine_tune(2, [(sample_pixels(32), np.arange(8) % 2)], np.ones(2, np.float32), 1e-3, 0)
+    changed = np.flatnonzero([not np.array_equal(*pair) for pair in zip(before, source.arrays(), strict=True)])
+    assert changed.min() > 0.7 * len(before)
+
+
+def test_missing_weights_are_an_error_and_never_random(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    with pytest.raises(WeightsError, match=r"nasnet_mobile_no_top\.h5.*ASD_EDGE_ASSETS"):
+        load_source("nasnet-mobile", offline=True)
+    monkeypatch.setenv("ASD_EDGE_ASSETS", str(tmp_path))
+    (tmp_path / "mobilenetv2_100.ra_in1k.safetensors").write_bytes(b"other")
+    with pytest.raises(WeightsError, match="SHA-256"):
+        load_source("mobilenetv2")
+    with pytest.raises(WeightsError, match="cannot load"):
+        load_source("mobilenetv2", tmp_path / "mobilenetv2_100.ra_in1k.safetensors")
+
+
+def test_a_failed_download_gives_one_line(tmp_path):
+    import http.server
+    import threading
+
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:  # answers 404
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = os.environ | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_CACHE": str(tmp_path),
+        }
+        done = run(
+            "asd-convert",
+            "backbone",
+            "deit-tiny",
+            "-o",
+            tmp_path / "x.onnx",
+            "--precision=fp32",
+            code=1,
+            env=environment,
+        )
+        server.shutdown()
+    assert re.search("download failed.*ASD_EDGE_ASSETS", done.stderr.splitlines()[-1])
+    assert not (tmp_path / "x.onnx").exists()
+
+
+def test_usage_errors_and_an_unreachable_error_limit(tmp_path):
+    assert "--calibration" in run("asd-convert", "backbone", "mobilenetv2", "-o", tmp_path / "x.tflite", code=2).stderr
+    with pytest.raises(UsageError, match="no engine for onnx"):
+        asd_convert.convert_backbone("mobilenetv2", tmp_path / "x.onnx", target="pi-32bit")
+    with pytest.raises(GateError, match="no file was written"):
+        asd_convert.convert_backbone("mobilenetv2", tmp_path / "x.onnx", precision="fp16", max_error=1e-6)
+    assert not list(tmp_path.iterdir())

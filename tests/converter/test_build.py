@@ -1,0 +1,246 @@
+"""Fitting, exporting and the gate."""
+
+import dataclasses
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import asd_convert
+import asd_runtime
+from asd_convert import CheckpointError, DataError, GateError, cli
+from asd_convert.data.dataset import read_samples
+from asd_convert.data.identity import identify, related
+from asd_convert.data.seen import read_seen
+from asd_convert.files import write_file
+from asd_convert.quantize import quantizer
+from asd_convert.targets import TARGETS
+from asd_runtime.bundle import read_bundle
+from tests.support import BIN, ROOT, SMALL, run, set_options, shared
+
+
+@pytest.fixture
+def cold(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASD_EDGE_CACHE", str(tmp_path / "cache"))
+
+
+def test_the_same_inputs_give_the_same_bytes_from_another_folder_and_a_cold_cache(bundles, drawn, tmp_path, request):
+    expected = bundles("edlm").read_bytes()
+    request.getfixturevalue("cold")
+    shutil.copytree(drawn.parent, tmp_path / "elsewhere")
+    command = [
+        "build",
+        "edlm",
+        "--data",
+        "elsewhere/labels.csv",
+        "-o",
+        "model.asd",
+        "--json",
+        *set_options(SMALL["edlm"]),
+    ]
+    report = json.loads(run("asd-convert", *command, "--junit=gate.xml", "--summary=gate.md", cwd=tmp_path).stdout)
+    assert (tmp_path / "model.asd").read_bytes() == expected
+    assert report["gate"]["photos"] >= 300
+    assert (report["gate"]["subjects"], report["photos"]) == (4, {"fitted": 48, "calibration": 48, "gate": 12})
+    assert ElementTree.parse(tmp_path / "gate.xml").find("testsuite").attrib["failures"] == "0"
+    assert "Gate: passed" in (tmp_path / "gate.md").read_text()
+    imports = run("python", "-X", "importtime", "-m", "asd_convert.cli", *command, cwd=tmp_path).stderr
+    assert not re.search(r"\| +(torch|tensorflow|sklearn)$", imports, re.M)
+    assert (tmp_path / "model.asd").read_bytes() == expected
+
+
+def test_the_gate_sees_no_subject_that_the_bundle_has_seen(bundle, drawn):
+    samples, (seen, complete) = read_samples(drawn), read_seen(bundle)
+    known = related(identify(samples), seen)
+    subjects = np.array([sample.subject for sample in samples])
+    assert complete
+    assert len(set(subjects[~known])) == read_bundle(bundle).manifest.about["gate"]["subjects"]
+    assert not set(subjects[known]) & set(subjects[~known])
+
+
+def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(
+    checkpoints, drawn, tmp_path, monkeypatch, request, capsys
+):
+    from asd_convert import conversion
+
+    def damaged(quantize, *arguments, search=conversion.search):
+        """A fault after the precision search, which would otherwise heal it."""
+        graph, scheme = quantize.quantize(quantize.candidates)
+        coarse = {
+            name: dataclasses.replace(own, codes=own.codes & ~np.int8(15)) for name, own in scheme.weights.items()
+        }
+        return dataclasses.replace(
+            search(quantize, *arguments), content=arguments[-2](graph, dataclasses.replace(scheme, weights=coarse))
+        )
+
+    checkpoint = checkpoints("edlm")
+    request.getfixturevalue("cold")
+    monkeypatch.setattr(conversion, "search", damaged)
+    output = tmp_path / "out"
+    assert (
+        cli.main(
+            [
+                "export",
+                str(checkpoint),
+                "--data",
+                str(drawn),
+                "-o",
+                f"{output}/model.asd",
+                "--junit",
+                f"{output}/gate.xml",
+                "--json",
+            ]
+        )
+        == 3
+    )
+    assert [path.name for path in output.iterdir()] == ["gate.xml"]
+    assert "feature error of cnn" in [
+        case.attrib["name"] for case in ElementTree.parse(output / "gate.xml").iterfind(".//testcase[failure]")
+    ]
+    assert json.loads(capsys.readouterr().out)["passed"] is False
+
+
+def test_the_fallback_heals_a_layer_that_rounds_badly(checkpoints, drawn, tmp_path, monkeypatch, request):
+    def coarse(node, moments, smallest, real=quantizer.round_weights, **options):
+        return real(node, moments, smallest + (node.name == "conv_59") * np.abs(node.weight).max() / 2, **options)
+
+    checkpoint = checkpoints("edlm")
+    request.getfixturevalue("cold")
+    monkeypatch.setattr(quantizer, "round_weights", coarse)
+    asd_convert.export(checkpoint, drawn, tmp_path / "model.asd")
+    facts = asd_convert.inspect(tmp_path / "model.asd")["about"]["backbones"]["cnn"]
+    assert facts["layers"][0]["layer"] == "conv_59"
+    assert "conv_59" in facts["float_layers"]
+    assert facts["plain_error"] > 0.2
+    assert facts["int8_share"] > 0.3
+
+
+def test_a_model_that_gives_one_label_fails(checkpoints, drawn, tmp_path):
+    checkpoint = asd_convert.load_checkpoint(checkpoints("edlm"))
+    checkpoint.head.arrays["dbn.output.bias"] = np.array([99.0, 0, 0])
+    checkpoint.head.arrays["vote.weights"] = np.array([0.0, 1, 0])
+    with pytest.raises(GateError, match="more than one label"):
+        asd_convert.export(checkpoint, drawn, tmp_path / "model.asd")
+
+
+def test_large_photos_pass_the_gate_although_only_the_bundle_decodes_them_reduced(checkpoints, tmp_path):
+    from asd_convert.data.synthetic import EXPRESSIONS, draw_face
+
+    for expression in EXPRESSIONS:
+        (tmp_path / expression).mkdir()
+        for subject in range(30, 36):
+            draw_face(subject, expression, (1000, 960)).save(tmp_path / expression / f"{subject}.jpg")
+    gate = asd_convert.export(
+        checkpoints("edlm"), tmp_path, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp32")
+    ).gate
+    assert 1e-3 < gate.feature_errors["cnn"] < 0.06
+
+
+def test_photos_without_a_face_are_listed_and_an_empty_class_is_an_error(drawn, tmp_path):
+    shutil.copytree(drawn.parent, tmp_path / "data")
+    Image.new("RGB", (99, 99)).save(tmp_path / "data/neutral/blank.png")
+    (tmp_path / "data/neutral/empty.jpg").touch()
+    settings = {"cnn": "timm:test_resnet", "size": 32, "augment_to": 0, "face": "mtcnn"}
+    result = asd_convert.fit("plain-svm", tmp_path / "data", settings=settings, weights={"cnn": "random"})
+    assert sorted(reason.split(" (")[0] for reason in result.skipped.values()) == [
+        "no face was found",
+        "the photo is empty",
+    ]
+    assert result.summary()["random_weights"]
+    (tmp_path / "data/walls").mkdir()
+    shutil.move(tmp_path / "data/neutral/blank.png", tmp_path / "data/walls")
+    with pytest.raises(DataError, match="class 'walls' has no usable photo"):
+        asd_convert.fit("plain-svm", tmp_path / "data", settings=settings, weights={"cnn": "random"})
+
+
+def test_random_weights_are_flagged_wherever_the_bundle_is_described(drawn, photo, tmp_path):
+    path, settings = tmp_path / "model.asd", {"cnn": "timm:test_resnet", "size": 32, "augment_to": 0}
+    asd_convert.build(
+        "plain-svm",
+        drawn,
+        path,
+        asd_convert.ExportOptions(target="x86-64-avx2"),
+        settings=settings,
+        weights={"cnn": "random"},
+    )
+    assert asd_convert.inspect(path)["graphs"]["cnn"]["scheme"] == "fp32"  # TFLite's INT8 is no faster on that target
+    for command in (["asd-convert", "inspect"], ["asd-run", "bench", "--runs=1"], ["asd-run", "doctor"]):
+        assert "RANDOM WEIGHTS" in run(*command, path).stdout
+    assert "RANDOM WEIGHTS" in run("asd-run", "predict", path, photo).stderr
+
+
+def test_the_example_recipe_mixes_stages_and_fine_tunes(drawn, face, tmp_path):
+    shared("mediapipe")
+    asd_convert.build(
+        ROOT / "examples/custom-recipe.toml", drawn, tmp_path / "model.asd", settings={"augment_to": 0, "size": 64}
+    )
+    assert asd_runtime.load(tmp_path / "model.asd").predict(face).label == "smiling"
+    with pytest.raises(asd_convert.UsageError, match="may have learnt"):
+        asd_convert.evaluate(tmp_path / "model.asd", drawn, folds=3)
+
+
+def test_the_landmark_stream_runs_alone(drawn, face, tmp_path):
+    shared("mediapipe")
+    asd_convert.build(
+        "dual-stream",
+        drawn,
+        tmp_path / "model.asd",
+        settings=SMALL["dual-stream"] | {"streams": "landmarks", "augment_to": 0},
+    )
+    result = asd_runtime.load(tmp_path / "model.asd").predict(face)
+    assert (result.label, list(result.timings_ms)) == ("smiling", ["decode", "face", "head", "total"])
+
+
+def test_an_interrupted_build_leaves_the_earlier_bundle_whole(drawn, tmp_path, cold):
+    (tmp_path / "model.asd").write_bytes(b"earlier")
+    command = [BIN / "asd-convert", "build", "edlm", "--data", drawn, "-o", tmp_path / "model.asd"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr.readline()
+        process.send_signal(signal.SIGTERM)
+        assert process.stderr.read().endswith("asd-convert: interrupted\n")
+    assert (tmp_path / "model.asd").read_bytes() == b"earlier"
+
+
+def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path, monkeypatch):
+    write_file(tmp_path / "file", b"earlier")
+    monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(0, None))
+    with pytest.raises(KeyboardInterrupt):
+        write_file(tmp_path / "file", b"later")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"earlier"}
+
+
+def test_mixed_up_files_are_named_and_no_input_is_overwritten(bundle, checkpoints, drawn, tmp_path):
+    with pytest.raises(CheckpointError, match="not a checkpoint"):
+        asd_convert.export(bundle, drawn, tmp_path / "model.asd")
+    with pytest.raises(asd_runtime.BundleError, match="is a checkpoint"):
+        asd_runtime.load(checkpoints("aff-svm"))
+    assert "also an input" in run("asd-convert", "build", "edlm", "--data", drawn, "-o", drawn, code=1).stderr
+    assert "also an input" in run("asd-convert", "evaluate", bundle, "--data", drawn, "--report", bundle, code=1).stderr
+
+
+def test_a_bundle_too_large_for_the_target_is_refused(bundle):
+    opened = read_bundle(bundle)
+    large = dataclasses.replace(opened, backbone_graphs={"vit": bytes(150 * 2**20)})
+    assert [[check.passed for check in TARGETS[name].checks(own)] for name, own in (("pi-zero2", opened), ("pi-zero2", large), ("pi4", large))] == [
+        [True, True], [True, False], [True, True]
+    ]  # fmt: skip
+
+
+def test_inspect_verify_and_head(bundle, drawn, tmp_path):
+    facts = json.loads(run("asd-convert", "inspect", bundle, "--json").stdout)
+    assert [facts["graphs"][name]["scheme"] for name in ("pnet", "cnn", "vit")] == [
+        "float",
+        "int8 static",
+        "int8 dynamic",
+    ]
+    assert "Verification: passed" in run("asd-convert", "verify", bundle, "--data", drawn).stdout
+    run("asd-convert", "head", bundle, "-o", tmp_path / "head")
+    assert np.array_equal(np.load(tmp_path / "head/svm.intercepts.npy"), read_bundle(bundle).head["svm.intercepts"])
+    assert json.loads((tmp_path / "head/head.json").read_text())["options"]["kernel"] == "poly"

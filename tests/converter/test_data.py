@@ -1,0 +1,160 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+from asd_convert import DataError, RecipeError
+from asd_convert.data.dataset import Sample, read_samples
+from asd_convert.data.identity import groups_of, identify
+from asd_convert.data.splits import set_aside
+from asd_convert.data.synthetic import draw_face
+from asd_convert.recipe_file import load_recipe
+
+CLEAN = "file,label,subject\nphotos/é.jpg,lächelnd,007\nphotos/b.jpg,neutral,8\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for name in ("é.jpg", "b.jpg"):
+        (tmp_path / "photos" / name).touch()
+
+    def read(text, encoding="utf-8"):
+        (tmp_path / "labels.CSV").write_bytes(text.encode(encoding))
+        return [(sample.path.name, sample.label, sample.subject) for sample in read_samples(tmp_path / "labels.CSV")]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN.replace(",", ";").replace("\n", "\r\n"), "cp1252"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        (CLEAN.replace("\n", "\r"), "utf-8"),
+        ("sep=;\n" + CLEAN.replace(",", ";"), "utf-8"),
+        ("My photos, 2026,,\n,,\n" + CLEAN.replace("\n", ",,\n,,\n\n"), "utf-8"),
+        (CLEAN.replace("file,label,subject", '"File ", Label ,SUBJECT').replace(",n", ", n"), "utf-8"),
+        (CLEAN.replace("/", "\\").replace("007", "7"), "utf-8"),
+        (CLEAN.replace("é", "e\u0301").replace("ä", "a\u0308"), "utf-8"),
+        (CLEAN + CLEAN, "utf-8"),
+    ],
+)
+def test_label_files_as_spreadsheets_save_them(table, text, encoding):
+    assert table(text, encoding) == [("b.jpg", "neutral", "8"), ("é.jpg", "lächelnd", "7")]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no header"),
+        (CLEAN.replace("label", "class"), "no header"),
+        (CLEAN.replace("subject", "label"), "two columns"),
+        (CLEAN + "Total,,2\n", "line 4 has no label"),
+        (CLEAN + "photos/c.jpg,neutral,9\n", "line 4 .* does not exist"),
+        (CLEAN + "photos/b.jpg,lächelnd,8\n", "lines 3 and 4"),
+        (CLEAN + "photos/b.jpg,not, sure,8\n", "more cells"),
+        (CLEAN.replace("lächelnd", "Neutral"), "differ only in case"),
+        (CLEAN.replace("lächelnd", "neutral"), "fewer than two classes"),
+        (CLEAN.replace("subject", "split").replace("007", "tset"), "did you mean 'test'"),
+    ],
+)
+def test_an_ambiguous_label_file_names_its_fault(table, text, cause):
+    with pytest.raises(DataError, match=cause):
+        table(text)
+
+
+def test_folders_with_and_without_splits(tmp_path):
+    for name in ("Train/a/1.JPG", "Train/b/2.jpg", "val/a/3.jpg", "test/b/deep/4.png", "test/b/._4.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [(sample.split, sample.label) for sample in read_samples(tmp_path)] == [
+        ("train", "a"),
+        ("train", "b"),
+        ("test", "b"),
+        ("valid", "a"),
+    ]
+    assert [(sample.split, sample.label) for sample in read_samples(tmp_path / "Train")] == [("", "a"), ("", "b")]
+    (tmp_path / "Train/c").mkdir()
+    with pytest.raises(DataError, match="class 'c' has no photos"):
+        read_samples(tmp_path)
+
+
+def test_subjects_and_copies_share_a_group(tmp_path):
+    face = draw_face(1, "neutral")
+    images = [
+        face,
+        face.resize((150, 150)),
+        ImageOps.mirror(face),
+        ImageEnhance.Brightness(face).enhance(0.7),
+        draw_face(2, "neutral"),
+        draw_face(3, "neutral"),
+    ]
+    for number, image in enumerate(
+        [*images, draw_face(3, "smiling"), Image.new("RGB", (9, 9)), Image.new("RGB", (9, 9), "white")]
+    ):
+        image.save(tmp_path / f"{number}.jpg")
+    shutil.copy(tmp_path / "4.jpg", tmp_path / "9.jpg")
+    samples = [Sample(tmp_path / f"{number}.jpg", "", "x" if number in (5, 6) else "") for number in range(10)]
+    assert groups_of(identify(samples)).tolist() == [0, 0, 0, 0, 1, 2, 2, 3, 4, 1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_split_never_parts_a_group_or_takes_a_whole_class(seed):
+    random = np.random.default_rng(seed)
+    rows = random.integers(4, 80)
+    labels, groups, among = (
+        random.integers(3, size=rows),
+        random.integers(rows // 2, size=rows),
+        random.random(rows) < 0.9,
+    )
+    aside = set_aside(labels, groups, among, 0.2, seed)
+    assert not (aside & ~among).any()
+    assert not set(groups[aside]) & set(groups[among & ~aside])
+    assert set(labels[among & ~aside]) == set(labels[among])
+
+
+def test_settings_may_be_short_and_are_typed():
+    recipe = load_recipe(
+        "aff-svm",
+        {"cnn": "mobilenetv2", "face": "none", "filters": "median,log", "c": "2", "gabor.gain": "3", "fine_tune": "2"},
+    )
+    assert (recipe.backbones, recipe.face.stage, recipe.filters.chain) == (
+        {"cnn": "mobilenetv2", "vit": "deit-tiny"},
+        "none",
+        ["median", "log"],
+    )
+    assert (recipe.head["c"], recipe.filters.gabor.gain, recipe.training.fine_tune) == (2.0, 3.0, 2)
+    assert load_recipe("edlm", {"head": "svm", "filters": "none"}).head["members"] == 10
+    assert load_recipe("dual-stream", {"streams": "landmarks"}).inputs == ["geometry", "blendshapes"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"kernal": "rbf"}, "did you mean 'kernel'"),
+        ({"kernel": "rfb"}, "did you mean 'rbf'"),
+        ({"cnn": "mobilenet"}, "did you mean 'mobilenetv2'"),
+        ({"filters": "gabbor"}, "did you mean 'gabor'"),
+        ({"head": "smv"}, "did you mean 'svm'"),
+        ({"crop.kernel": "rbf"}, "did you mean 'head.kernel'"),
+        ({"gain": "2"}, "ambiguous"),
+        ({"margin": "0,2"}, "decimal point"),
+        ({"members": "2.5"}, "whole number"),
+        ({"size": "9999"}, "size must be"),
+        ({"vit": "none"}, "fusion=none"),
+        ({"streams": "both"}, "face=landmarker"),
+        ({"backbones.head": "mobilenetv2"}, "cannot name"),
+    ],
+)
+def test_a_wrong_setting_names_the_right_one(settings, message):
+    with pytest.raises(RecipeError, match=message):
+        load_recipe("aff-svm", settings)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_recipe_file_extends_a_built_in_one(tmp_path, encoding):
+    (tmp_path / "mine.toml").write_bytes('# für uns\r\nextends = "edlm"\r\n[head]\r\nbudget = 5\r\n'.encode(encoding))
+    assert load_recipe(tmp_path / "mine.toml") == load_recipe("edlm", {"budget": 5, "name": "custom"})

@@ -1,0 +1,209 @@
+import csv
+import dataclasses
+import json
+import os
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from sklearn import metrics
+
+import asd_convert
+from asd_convert.checks import Check
+from asd_convert.data.synthetic import EXPRESSIONS, write_faces
+from asd_convert.evidence.predictions import Predictions
+from asd_convert.evidence.scoring import accuracy, summarise
+from asd_convert.reports.render import as_junit, as_markdown
+from asd_convert.reports.sections import Section
+from tests.support import ROOT, repacked, run, tool, unpacked
+
+NO_TIMING = asd_convert.Thresholds(max_latency_ratio=100)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_metrics_equal_scikit_learns(seed):
+    random, classes = np.random.default_rng(seed), 2 + seed % 2
+    truth = random.integers(classes, size=80)
+    scores = random.integers(1, 6, (80, classes)) + 2.0 * np.eye(classes)[truth]  # with many ties, as votes have
+    scores /= scores.sum(1, keepdims=True)
+    labels, names = scores.argmax(1), list("abc"[:classes])
+    found = summarise(Predictions(truth, labels, scores, np.arange(80) // 2), names, {"b": 0.01})
+    assert found["accuracy"].value == pytest.approx(metrics.accuracy_score(truth, labels))
+    assert found["confusion"] == metrics.confusion_matrix(truth, labels).tolist()
+    assert found["macro"]["f1"].value == pytest.approx(metrics.f1_score(truth, labels, average="macro"))
+    assert found["calibration"]["brier"] == pytest.approx(metrics.brier_score_loss(truth, scores))
+    for index, name in enumerate(names):
+        actual, given = truth == index, labels == index
+        precision, recall, f1, _ = metrics.precision_recall_fscore_support(actual, given, average="binary")
+        specificity = metrics.recall_score(~actual, ~given)
+        areas = [area(actual, scores[:, index]) for area in (metrics.roc_auc_score, metrics.average_precision_score)]
+        assert [own.value for own in found["per_class"][name].values()] == pytest.approx(
+            [precision, recall, specificity, f1, (precision * recall) ** 0.5, *areas]
+        )
+        if name == "b":
+            assert found["predictive_values"]["b"]["positive"].value == pytest.approx(
+                recall / (recall + 99 * (1 - specificity))
+            )
+
+
+def test_intervals_respect_subjects_and_doubt_a_perfect_score():
+    right, truth, scores = (np.arange(200) // 10 % 4 > 0).astype(int), np.ones(200, int), np.zeros((200, 2))
+    by_photo, by_subject = (accuracy(Predictions(truth, right, scores, np.arange(200) // size)) for size in (1, 10))
+    assert by_subject.high - by_subject.low > 2 * (by_photo.high - by_photo.low)
+    assert accuracy(Predictions(truth, truth, scores, np.arange(200) // 20)).low < 0.75
+
+
+def test_evaluate_leaves_out_what_was_fitted_or_says_that_it_cannot_tell(bundle, drawn, tmp_path):
+    options = ["--data", drawn, "--quick", "--json"]
+    report = json.loads(
+        run("asd-convert", "evaluate", bundle, *options, "--folds=3", "--by=Subject", "--prevalence=smiling=0.1").stdout
+    )
+    assert report["photos"] == {"in_data": 60, "seen": 48, "evaluated": 12, "scored": 12, "subjects": 4}
+    assert (len(report["groups"]["subject"]), report["alarms"]) == (4, [])
+    assert report["cross_validation"]["photos"] == 60
+    assert report["cross_validation"]["accuracy"]["value"] > 0.8
+    shutil.copy(bundle, tmp_path / "alone.asd")
+    assert "Cannot tell" in run("asd-convert", "evaluate", tmp_path / "alone.asd", *options[:-1]).stdout
+
+
+def test_planted_leaks_are_reported(bundle, tmp_path):
+    write_faces(tmp_path, range(40, 46))
+    shutil.copy(tmp_path / "neutral/040.jpg", tmp_path / "copy.jpg")
+    Image.open(tmp_path / "neutral/041.jpg").resize((200, 200)).save(tmp_path / "smaller.jpg", quality=60)
+    rows = [
+        (f"{name}/0{subject}.jpg", name, subject, "train" if subject < 43 else "test")
+        for subject in range(40, 46)
+        for name in EXPRESSIONS[:2]
+    ]
+    rows[5] = (*rows[5][:3], "test")
+    rows += [("copy.jpg", "neutral", 90, "test"), ("smaller.jpg", "neutral", 91, "test")]
+    with (tmp_path / "labels.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([("file", "label", "subject", "split"), *rows])
+    findings = asd_convert.evaluate(bundle, tmp_path / "labels.csv", quick=True).leakage["findings"]
+    assert {os.path.basename(own["file"]): own["kind"] for own in findings} == {
+        "copy.jpg": "duplicate",
+        "042.jpg": "subject",
+        "smaller.jpg": "near-duplicate",
+    }
+
+
+def test_a_planted_background_shortcut_is_reported(bundles, tmp_path):
+    data = write_faces(tmp_path, range(40, 60))
+    for path in (tmp_path / "smiling").iterdir():
+        image = Image.open(path)
+        ImageDraw.Draw(image).rectangle((0, 0, 25, 320), "white")
+        image.save(path)
+    done = run("asd-convert", "evaluate", bundles("edlm"), "--data", data, "--strict", code=3)
+    assert "Shortcut: ALARM" in done.stdout
+    assert "rotation, 20 degrees" in done.stdout
+
+
+def test_compare_passes_the_same_bundle_and_fails_a_worse_one(bundle, drawn, tmp_path):
+    same = asd_convert.compare(bundle, bundle, drawn, NO_TIMING)
+    assert (same.passed, same.changed, same.size_ratio, same.photos["evaluated"]) == (True, [], 1, 12)
+    fields, members = unpacked(bundle)
+    worse = repacked(tmp_path / "worse.asd", fields | {"classes": ["smiling", "neutral", "surprised"]}, members)
+    reports = ["--junit", tmp_path / "compare.xml", "--summary", tmp_path / "compare.md"]
+    report = json.loads(
+        run(
+            "asd-convert",
+            "compare",
+            bundle,
+            worse,
+            "--data",
+            drawn,
+            "--json",
+            "--max-latency-ratio=100",
+            *reports,
+            code=3,
+        ).stdout
+    )
+    assert report["metrics"]["accuracy"]["difference"]["high"] < 0
+    assert len(report["changed"]) >= 6
+    assert ElementTree.parse(tmp_path / "compare.xml").find("testsuite").attrib["failures"] == "2"
+    assert "FAILED" in (tmp_path / "compare.md").read_text()
+    assert not asd_convert.compare(bundle, bundle, drawn, dataclasses.replace(NO_TIMING, max_size_ratio=0.9)).passed
+
+
+def test_users_text_stays_text_in_markdown_and_xml():
+    nasty = "<b>|[x](y)\n\x00`"
+    assert "&lt;b&gt;\\|\\[x\\](y)" in as_markdown([Section("title", [nasty], [["a"], [nasty]])])
+    assert (
+        ElementTree.fromstring(as_junit("suite", [Check(nasty, False, nasty)]))
+        .find(".//testcase")
+        .attrib["name"]
+        .startswith("<b>")
+    )
+
+
+def test_the_report_in_a_real_browser(bundle, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    nasty = "<img src=x onerror=alert(1)>$\\frac$笑"
+    fields, members = unpacked(bundle)
+    renamed = repacked(tmp_path / "model.asd", fields | {"classes": ["smiling", nasty, "surprised"]}, members)
+    write_faces(tmp_path / "data", range(40, 44), EXPRESSIONS)
+    (tmp_path / "data/neutral").rename(tmp_path / "data" / nasty)
+    evaluation = asd_convert.evaluate(renamed, tmp_path / "data", quick=True)
+    for name, photos in (("plain.html", False), ("photos.html", True)):
+        asd_convert.write_report(renamed, evaluation, tmp_path / name, photos=photos)
+    assert "image/jpeg" not in (tmp_path / "plain.html").read_text()
+    with sync_playwright() as playwright:
+        page, events = playwright.chromium.launch(executable_path=tool("chromium")).new_page(), []
+        page.on("request", lambda request: events.append(request.url))
+        page.on("dialog", lambda dialog: events.append("dialog") or dialog.dismiss())
+        page.goto((tmp_path / "photos.html").as_uri())
+        assert [event for event in events if not event.startswith("data:")] == [page.url]
+        text, widths = (
+            page.inner_text("body"),
+            page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)"),
+        )
+    assert all(
+        part in text
+        for part in (
+            nasty,
+            "Gate: passed",
+            "Error by layer",
+            "Latency by stage",
+            "Confusion matrix",
+            "ROC",
+            "Calibration",
+        )
+    )
+    assert len(widths) > 6
+    assert min(widths) > 100
+
+
+def test_the_release_workflow_is_valid_and_its_commands_run(bundles, drawn, tmp_path):
+    import subprocess
+
+    import yaml
+
+    from tests.support import BIN, SMALL
+
+    workflow = ROOT / "examples/release.yml"
+    subprocess.run([tool("actionlint"), workflow], check=True)
+    shutil.copytree(drawn.parent, tmp_path / "photos")
+    (tmp_path / "released").mkdir()
+    for suffix in ("", ".seen"):
+        shutil.copy(f"{bundles('edlm')}{suffix}", tmp_path / f"released/model.asd{suffix}")
+    (tmp_path / "recipe.toml").write_text(
+        'extends = "edlm"\nname = "edlm"\n' + "".join(f"{key} = {value}\n" for key, value in SMALL["edlm"].items())
+    )
+    key = subprocess.check_output([tool("openssl"), "genpkey", "-algorithm", "ed25519"], text=True)
+    subprocess.run(["openssl", "pkey", "-pubout", "-out", tmp_path / "signing.pub"], input=key, text=True, check=True)
+    environment = os.environ | {
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+        "SIGNING_KEY": key,
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+    }
+    for step in yaml.safe_load(workflow.read_text())["jobs"]["release"]["steps"]:
+        if "run" in step and step["name"] != "Install":
+            script = step["run"].replace("asd-convert compare", "asd-convert compare --max-latency-ratio=100")
+            subprocess.run(
+                ["bash", "-e", "-c", script], check=True, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL
+            )
+    assert "Comparison: passed" in (tmp_path / "summary").read_text()
+    assert asd_convert.inspect(tmp_path / "out/model.asd")["signed"]

@@ -1,0 +1,128 @@
+"""Rewrites, rounding and the writers, on small random networks."""
+
+import numpy as np
+import pytest
+import torch
+
+from asd_convert.conversion import run_file
+from asd_convert.graph import execute
+from asd_convert.graph.channels import repack
+from asd_convert.graph.ir import INPUT, Graph, Node
+from asd_convert.graph.rewrites import simplify, split_wide_depthwise
+from asd_convert.graph.scheme import Scheme
+from asd_convert.graph.write import write_graph
+from asd_convert.metrics import feature_error
+from asd_convert.quantize.bottlenecks import rebase_bottlenecks
+from asd_convert.quantize.plan import plans
+from asd_convert.quantize.quantizer import Quantizer
+from asd_convert.quantize.rounding import round_weights
+from asd_convert.quantize.sensitivity import rate
+from asd_convert.quantize.statistics import Moments
+from tests.support import FORMATS
+
+
+def random_network(seed):
+    """Blocks in the manner of MobileNet, DenseNet and NASNet, with a few dead filters."""
+    random, graph = np.random.default_rng(seed), Graph((1, 24, 24, 3), "uint8")
+
+    def width(x):
+        return graph.shapes()[x][-1]
+
+    def conv(x, outputs, size=1, op="conv", stride=1):
+        weight = random.normal(size=(outputs, size, size, width(x) if op == "conv" else 1))
+        weight *= (random.random((outputs, 1, 1, 1)) > 0.1) / np.sqrt(weight[0].size) / (80 if x == start else 1)
+        return graph.add(
+            op, x, weight=weight, bias=random.normal(0, 0.3, outputs), stride=stride, pads=(size // 2,) * 4
+        )
+
+    def norm(x, activation=None):
+        x = graph.add_affine(x, random.uniform(0.5, 1.5, width(x)), random.normal(0.2, 0.3, width(x)))
+        return graph.add("activation", x, activation=activation) if activation else x
+
+    x = start = graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -120))
+    x = norm(conv(x, 10, 3))
+    for block in random.permutation(5):
+        if block == 0:
+            x = norm(conv(x, 9))
+            x = graph.add("add", x, norm(conv(norm(conv(norm(conv(x, 20), "relu6"), 20, 3, "depthwise"), "relu6"), 9)))
+        elif block == 1:
+            x = graph.add("concat", x, *(conv(norm(x, "relu"), 5, 3) for _ in range(5)))
+        elif block == 2:
+            x = conv(norm(x, "relu"), 11)
+            x = graph.add_average_pool(x, graph.shapes()[x], (2, 2), 2, (0, 0, 0, 0), count_padding=False)
+        elif block == 3:
+            pooled = [
+                graph.add_average_pool(x, graph.shapes()[x], (3, 3), 1, (1,) * 4, count_padding=False) for _ in range(2)
+            ]
+            wide = conv(graph.add("activation", x, activation="relu"), width(x), 7, "depthwise")
+            x = graph.add("activation", graph.add("concat", graph.add("add", *pooled), wide), activation="relu")
+        else:
+            x = graph.add("pad", graph.add("pad", x, pads=(0, 0, 1, 1)), pads=(-1, -1, 0, 0))
+            x = graph.add(
+                "maxpool", norm(graph.add("concat", conv(x, 6), conv(x, 6)), "relu"), window=(3, 3), pads=(1,) * 4
+            )
+    graph.outputs = [graph.add("mean", norm(conv(x, 16), "relu"))]
+    return graph
+
+
+def pictures(seed, count):
+    random = np.random.default_rng(seed)
+    coarse = random.uniform(0, 200, (count, 3, 3, 3)).repeat(8, 1).repeat(8, 2)
+    return (coarse + random.uniform(0, 55, (count, 24, 24, 3))).astype(np.uint8)
+
+
+def features(graph, images):
+    return execute.run(graph, torch.from_numpy(images)).numpy()
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("seed", range(10))
+def test_rewrites_are_exact_and_int8_is_close(seed, file_format):
+    graph, calibration, unseen = random_network(seed), pictures(0, 48), pictures(1, 16)
+    expected, simpler = features(graph, unseen), simplify(graph)
+    assert len(simpler.nodes) < 0.8 * len(graph.nodes)
+    tuned = repack(split_wide_depthwise(simpler), 16)
+    for exact in (tuned, rebase_bottlenecks(tuned, calibration)[0]):
+        assert feature_error(run_file(write_graph(exact, Scheme(), file_format), file_format, unseen), expected) < 1e-4
+    quantizer = Quantizer(tuned, calibration, limit_pairs=file_format == "onnx")
+    random = np.random.default_rng(seed)
+    for chosen in (quantizer.candidates, {name for name in sorted(quantizer.candidates) if random.random() < 0.5}):
+        assert (
+            1e-4
+            < feature_error(
+                run_file(write_graph(*quantizer.quantize(chosen), file_format), file_format, unseen), expected
+            )
+            < 0.15
+        )
+
+
+def test_the_most_harmful_layer_goes_to_float_first():
+    graph = simplify(random_network(0))
+    quantizer = Quantizer(graph, pictures(0, 16), limit_pairs=False)
+    sensitivity = rate(*quantizer.quantize(quantizer.candidates), pictures(1, 8), 100.0, set())
+    culprit = [node.name for node in graph.nodes if node.op == "conv"][3]
+    sensitivity.layers[culprit] = 1.0
+    ladder = plans(graph, quantizer.candidates, sensitivity)
+    first_good = next(plan for plan in ladder if plan.error < 0.5)
+    assert culprit not in first_good.int8
+    assert first_good.int8_share > 0.6
+    assert (ladder[-1].int8, ladder[-1].error) == (frozenset(), 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_beats_nearest_and_cannot_saturate(seed):
+    random = np.random.default_rng(seed)
+    taps = int(random.integers(20, 150))
+    inputs = (
+        random.normal(size=(2000, 6)) @ random.normal(size=(6, taps)) + random.normal(1, 0.3, (2000, taps))
+    ).astype(np.float32)
+    weight = random.normal(size=(12, taps)).astype(np.float32)
+    node = Node("conv", "conv", [], weight[:, None, None], np.zeros(12, np.float32))
+    rounded = round_weights(
+        node, Moments(inputs.mean(0)[None], np.cov(inputs.T)[None].astype(np.float32)), np.zeros(12), limit_pairs=True
+    )
+    nearest = np.rint(weight / rounded.steps[:, None]) * rounded.steps[:, None]
+    ours = inputs @ (rounded.values()[:, 0, 0] - weight).T + rounded.bias
+    assert np.linalg.norm(ours) < 0.4 * np.linalg.norm(inputs @ (nearest - weight).T)
+    pairs = rounded.codes[:, 0, 0, : taps // 2 * 2].astype(int).reshape(12, -1, 2)
+    assert 255 * max(pairs.clip(0).sum(-1).max(), -pairs.clip(None, 0).sum(-1).min()) < 2**15

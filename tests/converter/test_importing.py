@@ -1,0 +1,131 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import skops.io
+from PIL import Image
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
+from sklearn.ensemble import BaggingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+from sklearn.svm import SVC
+
+import asd_convert
+import asd_runtime
+from asd_convert import GateError, UsageError, WeightsError
+from asd_convert.learn.fusion import Fusion
+from tests.support import ROOT, run
+
+SMALL = {"cnn": "timm:test_resnet", "size": 32}
+
+
+def test_a_plain_scripts_svm_keeps_its_labels(drawn, tmp_path):
+    script = ROOT / "examples/train_plain_svm.py"
+    assert "import asd" not in script.read_text()
+    run("python", script, drawn.parent, tmp_path)
+    weights = [f"--weights=cnn={tmp_path}/cnn.safetensors", f"--weights=svm={tmp_path}/svm.skops"]
+    run(
+        "asd-convert", "import", "plain-svm", *weights, "--set=centre=0.875", "-o", tmp_path / "model.ckpt", "--offline"
+    )
+    result = asd_convert.export(
+        tmp_path / "model.ckpt", drawn, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp16")
+    )
+    assert result.photos["fitted"] is None
+    expected = json.loads((tmp_path / "labels.json").read_text())
+    assert (
+        np.mean(
+            [own.label == expected[own.file] for own in asd_runtime.load(result.bundle).predict_many(list(expected))]
+        )
+        >= 0.98
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(drawn):
+    """A small live timm model, and its features of the drawn faces."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    module, files = timm.create_model("test_resnet").eval(), sorted(drawn.parent.glob("*/*.jpg"))
+    pixels = np.stack([Image.open(file).resize((32, 32), Image.BICUBIC) for file in files])
+    with torch.no_grad():
+        features = module.forward_head(
+            module.forward_features(torch.tensor(pixels / 127.5 - 1).float().permute(0, 3, 1, 2)), True
+        )
+    return module, files, features.numpy(), np.array([file.parent.name for file in files])
+
+
+def labels_after_import(weights, trained, drawn, tmp_path, settings=SMALL, **options):
+    checkpoint = asd_convert.import_models("plain-svm", {"cnn": trained[0], **weights}, settings=settings, **options)
+    asd_convert.export(checkpoint, drawn, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp32"))
+    return checkpoint, np.array(
+        [result.label for result in asd_runtime.load(tmp_path / "model.asd").predict_many(trained[1])]
+    )
+
+
+def test_live_objects_with_a_fusion_and_numbered_classes(trained, drawn, tmp_path):
+    import torch
+
+    module, _, features, names = trained
+    fusion, (classes, numbers) = (
+        Fusion(features.shape[1], features.shape[1], 24, 3),
+        np.unique(names, return_inverse=True),
+    )
+    fused = fusion.fuse(*[torch.from_numpy(features)] * 2).detach().numpy()
+    scaler = MinMaxScaler().fit(fused)
+    bag = BaggingClassifier(SVC(C=50), 3, max_features=0.8, random_state=0).fit(scaler.transform(fused), numbers)
+    weights = {
+        "vit": module,
+        "svm": bag,
+        "scaler": scaler,
+        "fusion": {key[7:]: own for key, own in fusion.arrays().items()},
+    }
+    settings = SMALL | {"backbones.vit": "timm:test_resnet", "fusion": "attention"}
+    checkpoint, labels = labels_after_import(weights, trained, drawn, tmp_path, settings, classes=list(classes))
+    assert (labels == classes[bag.predict(scaler.transform(fused))]).mean() >= 0.98
+    checkpoint.head.arrays["svm.intercepts"] = checkpoint.head.arrays["svm.intercepts"] + 0.5
+    with pytest.raises(GateError, match="label agree"):  # so the gate asks the user's objects, not our copy of them
+        asd_convert.export(checkpoint, drawn, tmp_path / "other.asd", asd_convert.ExportOptions(precision="fp32"))
+
+
+def test_hkelm_arrays_from_a_file(trained, drawn, tmp_path):
+    _, _, features, names = trained
+    scaler, (classes, numbers) = StandardScaler().fit(features), np.unique(names, return_inverse=True)
+    rows = scaler.transform(features).astype(np.float64)
+    kernel = 0.9 * np.exp(-cdist(rows, rows, "sqeuclidean") / 50) + 0.1 * (rows @ rows.T + 1)
+    weights = np.linalg.solve(kernel + 5 * np.eye(len(rows)), np.eye(3)[numbers])
+    np.savez(
+        tmp_path / "hkelm.npz", centres=rows, weights=weights, alpha=0.9, sigma=5, offset=1, degree=1, classes=classes
+    )
+    labels = labels_after_import({"hkelm": tmp_path / "hkelm.npz", "scaler": scaler}, trained, drawn, tmp_path)[1]
+    assert (labels == classes[(kernel @ weights).argmax(1)]).mean() >= 0.98
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was loaded",)
+
+
+def test_what_is_not_supported_is_refused_by_name(trained, tmp_path):
+    module, _, features, names = trained
+    svm = SVC().fit(features, names)
+    for name in ("model.pkl", "model.skops", "model.pt"):
+        (tmp_path / name).write_bytes(pickle.dumps(Trap(), 2))
+    skops.io.dump({"svm": svm, "extra": Image.new}, tmp_path / "more.skops")
+    for weights, cause in [
+        ({"svm": tmp_path / "model.pkl"}, "is a pickle"),
+        ({"svm": tmp_path / "model.skops"}, "not a skops file"),
+        ({"svm": tmp_path / "more.skops"}, "PIL.Image.new"),
+        ({"svm": svm, "cnn": tmp_path / "model.pt"}, "cannot load"),
+        ({"svm": make_pipeline(PCA(3), SVC()).fit(features, names)}, "PCA"),
+        ({"svm": svm, "scaler": Normalizer()}, "Normalizer"),
+        ({"svm": SVC().fit(features[:, :9], names)}, "does not fit the backbones"),
+        ({"hkelm": {"centres": features}}, "weights, alpha"),
+    ]:
+        with pytest.raises(WeightsError, match=cause):
+            asd_convert.import_models("plain-svm", {"cnn": module, **weights}, settings=SMALL)
+    with pytest.raises(UsageError, match="3 classes"):
+        asd_convert.import_models("plain-svm", {"cnn": module, "svm": svm}, settings=SMALL, classes=["a", "b"])

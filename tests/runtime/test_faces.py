@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from asd_convert.data.synthetic import draw_face
+from asd_convert.face_graphs import face_graphs
+from asd_runtime.engines import open_network
+from asd_runtime.faces import STAGES, FaceSettings, mesh
+from asd_runtime.faces.base import overlaps
+from asd_runtime.faces.mesh_features import SYMMETRIC_POINTS, blendshape_features, geometry_features
+from asd_runtime.photo import Photo
+from tests.support import FORMATS, shared
+
+
+def stage(name, file_format="tflite"):
+    if name == "landmarker":
+        shared("mediapipe")
+    graphs = face_graphs(name, file_format)
+    return STAGES[name](FaceSettings(name), {key: open_network(graph, file_format) for key, graph in graphs.items()})
+
+
+@pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.long)])
+def test_mtcnn_finds_the_packages_face(step):
+    import mtcnn
+
+    package, stages, ious = mtcnn.MTCNN(), [stage("mtcnn", form) for form in FORMATS], []
+    for path in sorted(shared("london").glob("*/*.jpg"))[::step]:
+        x, y, width, height = package.detect_faces(np.asarray(Image.open(path)))[0]["box"]
+        boxes = np.array([face.box for own in stages for face in own.find(Photo(path))])
+        assert len(boxes) == len(stages)
+        ious.append(overlaps(boxes, np.array([x, y, x + width, y + height])).min())
+    assert min(ious) >= 0.9
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_the_landmarker_equals_mediapipe(file_format):
+    reference, landmarker, errors = np.load(shared("mediapipe/reference.npz")), stage("landmarker", file_format), []
+    assert reference["blendshape_names"].tolist() == mesh.BLENDSHAPE_NAMES
+    for name, angle, points, shapes in zip(
+        *(reference[key] for key in ("photo", "angle", "landmarks", "blendshapes")), strict=True
+    ):
+        frame = Image.open(shared("london") / name).rotate(angle, Image.BILINEAR).crop((0, 80, 640, 560))
+        (face,), points = landmarker.find(Photo(frame)), points * (640, 480, 640)
+        distance = np.linalg.norm(face.landmarks - points, axis=1).mean() / np.linalg.norm(
+            points[33, :2] - points[263, :2]
+        )
+        errors.append((distance, np.abs(landmarker.blendshapes(face.landmarks) - shapes).mean()))
+    assert (np.mean(errors, 0) < (0.0005, 0.001)).all()
+
+
+@pytest.mark.parametrize("name", ["mtcnn", "landmarker"])
+def test_counting_faces(name):
+    finder, scene = stage(name), Image.new("RGB", (640, 400), "grey")
+    assert not finder.find(Photo(scene))
+    scene.paste(draw_face(1, "neutral"), (0, 40))
+    scene.paste(draw_face(2, "neutral", (150, 150)), (400, 100))
+    (largest,) = finder.find(Photo(scene))
+    assert largest.box.right < 320
+    scene.paste(draw_face(2, "neutral"), (320, 40))
+    assert len(finder.find(Photo(scene))) == 2
+
+
+@pytest.mark.parametrize("name", ["mtcnn", "landmarker"])
+def test_odd_shapes_and_cut_off_faces_do_no_harm(name, face):
+    finder = stage(name)
+    for size in [(1, 1), (11, 13), (3, 4000), (5000, 20), (17, 17)]:
+        assert not finder.find(Photo(Image.new("RGB", size, "grey")))
+    box = finder.find(Photo(face))[0].box
+    (tight,) = finder.find(Photo(face.crop(box.grown(0.05))))
+    assert tight.box.width > 0.8 * box.width
+
+
+def test_mtcnn_finds_a_small_face_in_a_large_photo():
+    scene = Image.new("RGB", (3000, 2000), "grey")
+    scene.paste(draw_face(1, "neutral"), (2500, 100))
+    (found,) = stage("mtcnn").find(Photo(scene))
+    assert 2500 < found.box.left < found.box.right < 2820
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_geometry_ignores_position_size_and_roll(seed):
+    random = np.random.default_rng(seed)
+    points = np.load(shared("mediapipe/reference.npz"))["landmarks"][seed] * (640, 480, 640)
+    angle = random.uniform(-1, 1)
+    turn = np.array([[np.cos(angle), np.sin(angle), 0], [-np.sin(angle), np.cos(angle), 0], [0, 0, 1]])
+    before, after = (
+        geometry_features(points),
+        geometry_features(points @ turn * random.uniform(0.3, 3) + random.normal(0, 99, 3)),
+    )
+    np.testing.assert_allclose(after[2:], before[2:], atol=1e-5)
+    assert np.arctan2(*after[:2]) - np.arctan2(*before[:2]) == pytest.approx(angle, abs=1e-5)
+    assert len(set(SYMMETRIC_POINTS)) == 137
+
+
+def test_geometry_matches_its_definitions():
+    points = np.random.default_rng(0).normal(0, (1, 0.4, 1), (478, 3))
+    points[33], points[263] = (-0.5, 0, 0), (0.5, 0, 0)
+    features, contour, chosen = geometry_features(points), points[mesh.CONTOUR, :2], points[SYMMETRIC_POINTS, :2]
+    direction = np.linalg.eigh(np.cov(contour.T))[1][:, -1]
+    summary = [*contour.mean(0), *contour.var(0), *np.ptp(contour, axis=0), *direction * np.sign(direction[0])]
+    mirror = np.linalg.norm((chosen * (-1, 1))[:, None] - chosen, axis=2).min(1)
+    np.testing.assert_allclose(
+        features[-11:], [*summary, mirror.mean(), mirror.std(), np.percentile(mirror, 90)], atol=1e-5
+    )
+
+
+def test_blendshape_features_tell_left_from_right():
+    left, right = (
+        blendshape_features(0.8 * (np.array(mesh.BLENDSHAPE_NAMES) == f"mouthSmile{side}"))
+        for side in ("Left", "Right")
+    )
+    pairs = sum(name.endswith("Left") for name in mesh.BLENDSHAPE_NAMES)
+    assert left[:pairs].sum() == pytest.approx(0.8) == -right[:pairs].sum()
+    assert np.array_equal(left[pairs : 4 * pairs], right[pairs : 4 * pairs])
