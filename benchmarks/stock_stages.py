@@ -88,7 +88,7 @@ def crop_and_filter(manifest: Manifest, image: Array, box: Box) -> Array:
             pixels = cv2.medianBlur(pixels, 3)
         else:
             luma = cv2.cvtColor(pixels.astype(np.float32), cv2.COLOR_RGB2GRAY)
-            magnitudes = [cv2.magnitude(*(cv2.filter2D(luma, -1, part) for part in pair)) for pair in _gabor_kernels()]  # type: ignore[call-overload]
+            magnitudes = [cv2.magnitude(*(cv2.filter2D(luma, -1, part) for part in pair)) for pair in _gabor_kernels()]
             pixels = pixels + np.mean(magnitudes, 0)[..., None]
     return pixels[None]
 

@@ -170,11 +170,11 @@ class _Conversion:
         try:
             exact = self.source.stock_export(self.file_format, self.dtype)
             faithful = _is_exact(exact, self.file_format, self.source, self.pictures.search)
-        except Exception as error:  # exporters raise many kinds
+        except Exception as failure:  # exporters raise many kinds
             raise WeightsError(
                 f"{self.source.info.name} cannot be exported to {self.file_format} with built-in operators "
-                f"({brief(error)}): try the other format, or another backbone"
-            ) from error
+                f"({brief(failure)}): try the other format, or another backbone"
+            ) from failure
         if not faithful:
             raise GateError(f"the exporter changed what {self.source.info.name} computes: try the other format")
         count = count_multiply_adds(exact, self.file_format)[0]

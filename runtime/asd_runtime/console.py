@@ -32,7 +32,8 @@ def printable(text: object) -> str:
 
 def run_command(program: str, command: Callable[[], int], *, verbose: bool) -> int:
     """Run a command and return its exit code."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that cleanup runs, as after Ctrl-C
+    for stop in (signal.SIGINT, signal.SIGTERM):  # so that cleanup runs, also in a background job
+        signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if verbose:

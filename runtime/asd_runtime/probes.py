@@ -23,6 +23,8 @@ def stage_outputs(pipeline: Pipeline, probes: Arrays) -> Iterator[tuple[str, Arr
     photo = Photo(probes[PICTURE])
     faces = pipeline.faces.find(photo)
     yield "face", np.array([face.box for face in faces])
+    if absent := set(pipeline.manifest.head.inputs) - {*pipeline.backbones, *faces[0].features}:
+        raise ValueError(f"no stage gives the head its input {min(absent)!r}")
     for name, values in faces[0].features.items():
         yield name, values[None]
     pixels = pipeline.pixels(photo, Face(Box(*probes[BOX].tolist())), Stopwatch())
@@ -37,9 +39,8 @@ def stage_outputs(pipeline: Pipeline, probes: Arrays) -> Iterator[tuple[str, Arr
 def difference(found: Array, expected: Array) -> float:
     if found.shape != expected.shape:
         return np.inf
-    return float(
-        np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected.astype(np.float64)), 1e-30)
-    )
+    expected = expected.astype(np.float64)
+    return float(np.linalg.norm(found - expected)) / max(float(np.linalg.norm(expected)), 1e-30)
 
 
 def open_checked(bundle: Bundle, threads: int) -> Pipeline:

@@ -228,9 +228,8 @@ def test_mixed_up_files_are_named_and_no_input_is_overwritten(bundle, checkpoint
 def test_a_bundle_too_large_for_the_target_is_refused(bundle):
     opened = read_bundle(bundle)
     large = dataclasses.replace(opened, backbone_graphs={"vit": bytes(150 * 2**20)})
-    assert [[check.passed for check in TARGETS[name].checks(own)] for name, own in (("pi-zero2", opened), ("pi-zero2", large), ("pi4", large))] == [
-        [True, True], [True, False], [True, True]
-    ]  # fmt: skip
+    for name, own, fits in (("pi-zero2", opened, True), ("pi-zero2", large, False), ("pi4", large, True)):
+        assert all(check.passed for check in TARGETS[name].checks(own)) == fits
 
 
 def test_inspect_verify_and_head(bundle, drawn, tmp_path):

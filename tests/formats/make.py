@@ -17,7 +17,7 @@ CASES = {
     "ensemble": ("edlm", {"face": "none", "budget": 0, "step_width": 8, "combine": "meta"}, "onnx"),
     "gated": (
         "dual-stream",
-        {"face": "none", "streams": "pixels", "rate": 1e-3, "threshold_class": "smiling"},
+        {"face": "none", "streams": "pixels", "rate": 1e-3, "epochs": 15, "threshold_class": "smiling"},
         "tflite",
     ),
 }
@@ -25,10 +25,12 @@ CASES = {
 
 def trained(cnn):
     """So that the kept answers depend on the picture."""
-    pixels = np.array([draw_face(index // 2, EXPRESSIONS[index % 2], (32, 32)) for index in range(64)]) / 127.5 - 1
+    pixels = (
+        np.array([draw_face(index // 2, EXPRESSIONS[index % 2]).resize((32, 32)) for index in range(64)]) / 127.5 - 1
+    )
     model = keras.Sequential([cnn, keras.layers.Dense(1, "sigmoid")])
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy")
-    for _ in range(500):
+    for _ in range(300):
         model.train_on_batch(pixels, np.arange(64) % 2)
     return cnn
 
@@ -55,7 +57,7 @@ def main(folder):
             ).checkpoint
             asd_convert.export(checkpoint, data, folder / f"{name}.asd", asd_convert.ExportOptions(file_format, "fp32"))
             model = asd_runtime.load(folder / f"{name}.asd")
-            answers[name] = [model.predict(draw_face(50, expression)).scores for expression in EXPRESSIONS]
+            answers[name] = [model.predict(draw_face(5, expression)).scores for expression in EXPRESSIONS]
     (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
 
 

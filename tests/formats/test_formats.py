@@ -20,7 +20,7 @@ def check_answers(bundle, kept):
     expected = json.loads(kept.with_name("answers.json").read_text())[kept.stem]
     with asd_runtime.load(bundle) as model:
         for expression, scores in zip(EXPRESSIONS, expected, strict=True):
-            assert model.predict(draw_face(50, expression)).scores == pytest.approx(scores, abs=0.02)
+            assert model.predict(draw_face(5, expression)).scores == pytest.approx(scores, abs=0.02)
 
 
 def test_the_current_versions_have_kept_files():

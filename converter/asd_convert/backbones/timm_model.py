@@ -117,7 +117,8 @@ class TimmModel(SourceModel):
         tuned = [parameter.requires_grad_() for key in sorted(groups)[-blocks:] for parameter in groups[key]]
         with seeded(seed):
             classifier = torch.nn.Linear(self.features(sample_pixels(self.info.size)[:1]).shape[1], len(class_weights))
-        optimizer = torch.optim.Adam([{"params": tuned}, {"params": classifier.parameters(), "lr": 10 * rate}], rate)
+        optimizer = torch.optim.Adam(tuned, rate)
+        optimizer.add_param_group({"params": classifier.parameters(), "lr": 10 * rate})
         loss = torch.nn.CrossEntropyLoss(torch.from_numpy(class_weights))
         for pixels, labels in batches:  # in eval mode, since small batches would spoil the batch norms
             optimizer.zero_grad()

@@ -86,7 +86,7 @@ def summarise(found: Predictions, classes: list[str], prevalence: dict[str, floa
                 *np.transpose([_areas(found, i, order, weights) for i, order in enumerate(orders)]),
             ]
         )
-        predictive = [_predictive(*table[1:3, classes.index(name)], share) for name, share in prevalence.items()]
+        predictive = [_predictive(share, *table[1:3, classes.index(name)]) for name, share in prevalence.items()]
         present = np.bincount(found.truth, weights, len(classes)) > 0
         right = np.average(found.labels == found.truth, weights=weights)
         return np.concatenate([[right], table[:, present].mean(1), table.T.ravel(), *predictive])
@@ -127,7 +127,7 @@ def _areas(found: Predictions, index: int, order: Array, weights: Array) -> tupl
     return np.trapezoid(hits, misses) / (hits[-1] * misses[-1]), np.diff(hits) @ precision[1:] / hits[-1]
 
 
-def _predictive(recall: float, specificity: float, prevalence: float) -> list[float]:
+def _predictive(prevalence: float, recall: float, specificity: float) -> list[float]:
     found, false_alarms = recall * prevalence, (1 - specificity) * (1 - prevalence)
     cleared, missed = specificity * (1 - prevalence), (1 - recall) * prevalence
     return [found / (found + false_alarms), cleared / (cleared + missed)]

@@ -117,7 +117,14 @@ class _Writer:
         return x, attributes | {"pads": [max(amount, 0) for amount in node.pads]}
 
     def lower_static(self, node: Node, inputs: list[str]) -> str:
-        """An 8-bit node needs no activation: its output grid starts at 0, and ends by 6 for a ReLU6."""
+        """The ends of the output's grid do an activation's work, unless a concatenation has widened that grid."""
+        x, grid = self.compute_static(node, inputs), self.scheme.grids[node.name]
+        low, high = grid.encode(np.array([0, 6 if node.activation == "relu6" else np.inf]))
+        if node.activation and (low, high) != (0, 255):
+            return self.op("Clip", x, self.constant(low), self.constant(high))
+        return x
+
+    def compute_static(self, node: Node, inputs: list[str]) -> str:
         grids = [self.scheme.grids[name] for name in node.inputs]
         own = self.grid(self.scheme.grids[node.name])
         if node.op in ("conv", "depthwise"):

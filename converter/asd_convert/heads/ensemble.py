@@ -46,7 +46,8 @@ def fit(settings: Settings, table: Table, seed: int) -> Fitted:
     from asd_convert.learn.combine import fit_meta, fit_temperature, vote_weights
 
     features, labels = np.concatenate(list(table.inputs.values()), 1), table.labels
-    arrays, opinions = {}, []
+    arrays: dict[str, Array] = {}
+    opinions = []
     notes: dict[str, Any] = {}
     for name in settings.members:
         chosen = tune(name, settings, features, table, seed)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from asd_runtime.faces.mesh import BLENDSHAPE_NAMES, CONTOUR, EYE_CORNERS, PARTS
 
 _RIGHT, _LEFT, _MIDLINE = (np.array([point for part in PARTS.values() for point in part[side]]) for side in range(3))
 SYMMETRIC_POINTS = np.concatenate([_RIGHT, _LEFT, _MIDLINE])
-_SUMMARISED = [
+_SUMMARISED: list[Any] = [
     *PARTS["eye"][:2],
     *PARTS["brow"][:2],
     np.concatenate(PARTS["nose"]),
