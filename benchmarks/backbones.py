@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import tempfile
 from collections.abc import Callable
@@ -83,9 +84,8 @@ def errors(name: str, routes: dict[str, Route]) -> dict[str, float]:
     }
 
 
-@functools.cache
 def stock_errors(name: str) -> dict[str, float]:
-    return errors(name, stock(name))
+    return json.loads(kept(f"stock/{name}-errors.json", lambda: json.dumps(errors(name, stock(name))).encode()))
 
 
 def _route(content: bytes, file_format: str, dtype: type) -> Route:

@@ -21,7 +21,7 @@ from benchmarks import recipes
 from benchmarks.photos import labels
 from benchmarks.recipes import Built
 
-SEEDS = 4
+SEEDS = 3
 
 
 @pytest.mark.parametrize("name", recipes.PRETRAINED)

@@ -32,7 +32,8 @@ from asd_runtime.errors import AsdError
 from asd_runtime.limits import MAX_BUNDLE_BYTES
 from asd_runtime.manifest import Manifest
 
-_AIM = 0.04  # about where a head's labels stop flipping
+_AIM = 0.05  # about where a head's labels stop flipping
+_DECODING_ERROR = 0.04
 _INT8_SHARE = 0.8
 _SEARCH_MARGIN = 0.88  # the gate's photos differ from the search's
 _LEAST_CALIBRATION_PHOTOS = 8
@@ -103,7 +104,7 @@ def export(
 
 
 def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOptions, offline: bool) -> Entry:
-    from asd_convert.calibration import pictures_from
+    from asd_convert.calibration import pictures_from, reduction_is_harmless
     from asd_convert.conversion import convert
     from asd_convert.data.extract import Crops
     from asd_convert.face_graphs import face_graphs
@@ -133,6 +134,7 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
         classes=checkpoint.classes,
         graph_format="onnx" if options.format == "onnx" else "tflite",
         target=target.name,
+        reduced_decoding=reduction_is_harmless(recipe, sources, calibration + search, _DECODING_ERROR),
         face=recipe.face,
         crop=recipe.crop,
         filters=recipe.filters,

@@ -142,7 +142,7 @@ def _run_both(
     def run(source: Path | bytes) -> tuple[Result, Arrays]:
         with pipelines.borrow() as pipeline:
             try:
-                photo = Photo(source)
+                photo = pipeline.decode(source)
             except PhotoError as error:
                 log.warning("  %s: %s", source, error)
                 return Result("error"), {}

@@ -24,6 +24,7 @@ class Manifest:
     classes: list[str]
     graph_format: Literal["tflite", "onnx"]
     target: str
+    reduced_decoding: bool  # whether large JPEGs may be decoded at a smaller size
     face: FaceSettings
     crop: Crop
     filters: Filters

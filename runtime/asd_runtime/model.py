@@ -103,7 +103,7 @@ class Model:
             raise AsdError("the model is closed: load it again")
         with pipelines.borrow() as pipeline:
             watch = Stopwatch()
-            photo = Photo(image, channels)
+            photo = pipeline.decode(image, channels)
             watch.lap("decode")
             return pipeline.classify(photo, find(pipeline.faces, photo), watch, _file_of(image))[0]
 

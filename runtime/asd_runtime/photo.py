@@ -141,7 +141,7 @@ def _from_array(pixels: Array, channels: Channels) -> Image.Image:
         raise PhotoError(f"the array is {pixels.dtype} {pixels.shape}: pass uint8 with the shape (height, width, 3)")
     size = pixels.shape[1], pixels.shape[0]
     _check_size(*size)
-    return Image.frombytes("RGB", size, np.ascontiguousarray(pixels).data, "raw", channels.upper())
+    return Image.frombytes("RGB", size, pixels.tobytes(), "raw", channels.upper())
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from asd_runtime.errors import EngineError
 from asd_runtime.faces import STAGES, Face
 from asd_runtime.heads import Arrays
 from asd_runtime.manifest import Manifest
-from asd_runtime.photo import Photo
+from asd_runtime.photo import Channels, Photo, Source
 from asd_runtime.result import Result
 
 
@@ -50,6 +50,9 @@ class Pipeline:
         }
         backbones = {role: open_network(graph, form, threads) for role, graph in bundle.backbone_graphs.items()}
         return cls(bundle.manifest, faces, backbones, bundle.head)
+
+    def decode(self, source: Source, channels: Channels = "rgb") -> Photo:
+        return Photo(source, channels, reduced_decoding=self.manifest.reduced_decoding)
 
     def pixels(self, photo: Photo, face: Face, watch: Stopwatch) -> Array:
         crop = self.manifest.crop.cut(photo, face.box)

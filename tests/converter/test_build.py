@@ -130,7 +130,7 @@ def test_a_model_that_gives_one_label_fails(checkpoints, drawn, tmp_path):
         asd_convert.export(checkpoint, drawn, tmp_path / "model.asd")
 
 
-def test_large_photos_pass_the_gate_although_only_the_bundle_decodes_them_reduced(checkpoints, tmp_path):
+def test_large_photos_are_decoded_in_full_where_reducing_them_would_fail_the_gate(checkpoints, tmp_path):
     from asd_convert.data.synthetic import EXPRESSIONS, draw_face
 
     for expression in EXPRESSIONS:
@@ -140,7 +140,8 @@ def test_large_photos_pass_the_gate_although_only_the_bundle_decodes_them_reduce
     gate = asd_convert.export(
         checkpoints("edlm"), tmp_path, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp32")
     ).gate
-    assert 1e-3 < gate.feature_errors["cnn"] < 0.06
+    assert gate.feature_errors["cnn"] < 1e-3
+    assert not read_bundle(tmp_path / "model.asd").manifest.reduced_decoding
 
 
 def test_photos_without_a_face_are_listed_and_an_empty_class_is_an_error(drawn, tmp_path):

@@ -14,7 +14,7 @@ from asd_convert.files import PathLike
 from asd_convert.text import read_text
 from asd_runtime.photo import find_photos, is_clutter
 
-MAX_PHOTOS = 100_000
+MAX_PHOTOS, MAX_CLASSES = 100_000, 30
 _SPLITS = {
     "train": "train",
     "training": "train",
@@ -47,6 +47,8 @@ def read_samples(data: PathLike) -> list[Sample]:
     for label in classes_of(samples):
         if (other := spellings.setdefault(label.casefold(), label)) != label:
             raise DataError(f"the labels {other!r} and {label!r} differ only in case: spell them alike")
+    if len(spellings) > MAX_CLASSES:
+        raise DataError(f"{len(spellings)} classes is over the limit of {MAX_CLASSES}: check that labels name classes")
     if len(spellings) < 2:
         raise DataError(
             f"{path} has fewer than two classes: give each class its own folder of photos, or its own label"

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from asd_convert.graph.ir import INPUT, Graph, Node
+from asd_convert.graph.ir import CONVOLUTIONS, INPUT, Graph, Node
 from asd_convert.graph.scheme import Grid, Scheme
 from asd_runtime.arrays import Array
 
 OPSET = 20
 _IR_VERSION = 9
-_PEAK_MARGIN = 1.0  # keeps a GELU's negative values, down to -0.17, small after scaling
+_GELU_LOWEST, _GELU_ZERO = -0.17, 20  # and the code that stands for 0 after a GELU
 _TO_PLANES, _TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
 _NEEDS_PLANES = ("conv", "depthwise", "maxpool", "mean", "pad")
 
@@ -24,7 +24,7 @@ def write_onnx(graph: Graph, scheme: Scheme) -> bytes:
 
 
 def per_token_layers(graph: Graph) -> set[str]:
-    """ONNX has one dynamic grid for a whole tensor. After a GELU, tokens differ so much that each is scaled first."""
+    """ONNX has one dynamic grid for a whole tensor. After a GELU, tokens differ so much that each gets its own."""
     gelus = {node.name for node in graph.nodes if node.op == "gelu"}
     return {node.name for node in graph.nodes if node.op == "linear" and node.inputs[0] in gelus}
 
@@ -46,6 +46,9 @@ class _Writer:
         for node in graph.nodes:
             static = node.name in self.scheme.static
             inputs = [self.fetch(name, static) for name in node.inputs]
+            between_8_bits = node.inputs[0] in self.scheme.static and node.name in self.scheme.grids
+            if node.op in CONVOLUTIONS and between_8_bits and not static:
+                inputs = [self.hidden_from_optimizer(inputs[0])]
             planar = node.inputs[0] in self.planar
             if node.op in _NEEDS_PLANES and not planar:
                 inputs, planar = [self.op("Transpose", inputs[0], perm=_TO_PLANES)], True
@@ -91,6 +94,10 @@ class _Writer:
             convert = "QuantizeLinear" if static else "DequantizeLinear"
             self.held[name, static] = self.op(convert, self.held[name, not static], *self.grid(self.scheme.grids[name]))
         return self.held[name, static]
+
+    def hidden_from_optimizer(self, x: str) -> str:
+        """ONNX Runtime itself quantizes a float Conv between 8-bit tensors, coarsely. A step between stops it."""
+        return self.op("Max", x, self.constant(np.finfo(np.float32).min))
 
     def laid_out(self, node: Node, values: Array) -> Array:
         """A constant that broadcasts over the node's tensor in that tensor's layout."""
@@ -157,24 +164,42 @@ class _Writer:
     def linear(self, node: Node, x: str) -> str:
         weights = self.scheme.weights.get(node.name)
         if weights is None:
-            product, bias = self.op("MatMul", x, self.float_weights(node.weight[:, 0, 0].T)), node.bias
-        else:
-            peaks = None
-            if node.name in self.per_token:
-                peaks = self.op("ReduceMax", x, self.constant([2], np.int64))
-                peaks = self.op("Add", peaks, self.constant(_PEAK_MARGIN, np.float32))
-                x = self.op("Mul", x, self.op("Reciprocal", peaks))
-            if x not in self.quantized_on_the_fly:
-                self.quantized_on_the_fly[x] = [f"{x}_{part}" for part in ("codes", "step", "zero")]
-                self.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], self.quantized_on_the_fly[x]))
-            codes, step, zero = self.quantized_on_the_fly[x]
-            sums = self.op(
-                "MatMulInteger", codes, self.constant(weights.codes[:, 0, 0].T), zero, self.constant(0, np.int8)
+            return self.op(
+                "Add", self.op("MatMul", x, self.float_weights(node.weight[:, 0, 0].T)), self.constant(node.bias)
             )
-            sums = self.op("Cast", sums, to=TensorProto.FLOAT)
-            product, bias = self.op("Mul", sums, self.op("Mul", step, self.constant(weights.steps))), weights.bias
-            product = self.op("Mul", product, peaks) if peaks else product
-        return self.op("Add", product, self.constant(bias))
+        per_token = node.name in self.per_token
+        codes, step, zero = (
+            self.quantized_by_token(x, self.shapes[node.name][1]) if per_token else self.quantized_whole(x)
+        )
+        sums = self.op("MatMulInteger", codes, self.constant(weights.codes[:, 0, 0].T), zero, self.constant(0, np.int8))
+        sums, steps = self.op("Cast", sums, to=TensorProto.FLOAT), self.constant(weights.steps)
+        product = (
+            self.op("Mul", self.op("Mul", sums, steps), step)
+            if per_token
+            else self.op("Mul", sums, self.op("Mul", step, steps))
+        )
+        return self.op("Add", product, self.constant(weights.bias))
+
+    def quantized_whole(self, x: str) -> list[str]:
+        """Codes, step and zero point, made once for all layers that read `x`."""
+        if x not in self.quantized_on_the_fly:
+            self.quantized_on_the_fly[x] = [f"{x}_{part}" for part in ("codes", "step", "zero")]
+            self.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], self.quantized_on_the_fly[x]))
+        return self.quantized_on_the_fly[x]
+
+    def quantized_by_token(self, x: str, tokens: int) -> list[str]:
+        """The same for a GELU's output, whose lowest value is known, with a step for each token."""
+        peaks = self.op("ReduceMax", x, self.constant([2], np.int64))
+        step = self.op("Mul", peaks, self.constant(1 / (255 - _GELU_ZERO), np.float32))
+        step = self.op("Max", step, self.constant(-_GELU_LOWEST / _GELU_ZERO, np.float32))
+        codes = self.op(
+            "QuantizeLinear",
+            x,
+            self.reshape(step, tokens),
+            self.constant(np.full(tokens, _GELU_ZERO), np.uint8),
+            axis=1,
+        )
+        return [codes, step, self.constant(_GELU_ZERO, np.uint8)]
 
     def attention(self, node: Node, inputs: list[str]) -> str:
         _, askers, width = self.shapes[node.name]
@@ -231,6 +256,6 @@ class _Writer:
                 return self.op("Slice", x, *(self.constant([index], np.int64) for index in (0, 1, 1)))
             case "norm":
                 return self.op("LayerNormalization", x, self.constant(node.weight), epsilon=node.epsilon)
-            case "gelu":
-                return self.op("Gelu", x)
+            case "gelu":  # the tanh form is faster, and far closer than INT8 can tell
+                return self.op("Gelu", x, approximate="tanh" if self.scheme.weights else "none")
         raise ValueError(f"unknown operation {node.op}")

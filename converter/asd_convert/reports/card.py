@@ -41,6 +41,7 @@ def card_sections(manifest: Manifest) -> Iterator[Section]:
     facts = {
         "classes": ", ".join(manifest.classes),
         "format": f"{manifest.graph_format}, for {manifest.target}",
+        "large JPEGs": "decoded at reduced size" if manifest.reduced_decoding else "decoded in full",
         "face stage": _FACE_STAGES[manifest.face.stage],
         "crop": f"{manifest.crop.size} pixels, margin {manifest.crop.margin:g}, {manifest.crop.interpolation}",
         "filters": ", ".join(manifest.filters.chain) or "none",
