@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import logging
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 import asd_convert as api
 from asd_convert.checks import Check, failures
 from asd_convert.errors import GateError, UsageError
-from asd_convert.progress import log, show_progress
+from asd_convert.progress import only_our_messages
 from asd_convert.reports.sections import (
     Section,
     checks_section,
@@ -24,7 +22,6 @@ from asd_convert.reports.sections import (
     gate_section,
     random_weights_sections,
 )
-from asd_runtime.console import printable
 from asd_runtime.errors import AsdError
 
 _OUTPUTS = ("output", "junit", "summary", "report")
@@ -39,11 +36,12 @@ class Outcome:
 
 
 def run(options: Namespace) -> int:
-    # Both are read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.
+    # These are read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # so that a machine with a GPU builds the same bundle
     try:
-        with _only_our_messages(options.verbose):
+        with only_our_messages(options.verbose):
             _check_side_outputs(options)
             outcome = COMMANDS[options.command](options)
             _write_checks(options, outcome)
@@ -297,28 +295,3 @@ def _write_checks(options: Namespace, outcome: Outcome) -> None:
 
 def _print_json(facts: Any) -> None:
     print(json.dumps(facts, default=lambda value: vars(value) if dataclasses.is_dataclass(value) else os.fspath(value)))
-
-
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(record.getMessage())
-
-
-@contextmanager
-def _only_our_messages(verbose: bool) -> Iterator[None]:
-    """Frameworks print to both streams, and would spoil JSON on stdout."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Printable())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    nowhere = open(os.devnull, "w")  # noqa: SIM115 (libraries keep the stream that they saw at import)
-    try:
-        with (
-            show_progress(sys.stderr),
-            redirect_stdout(sys.stderr if verbose else nowhere),
-            nullcontext() if verbose else redirect_stderr(nowhere),
-        ):
-            yield
-    finally:
-        log.removeHandler(handler)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from typing import TextIO, TypeVar
+
+from asd_runtime.console import printable
 
 T = TypeVar("T")
 log = logging.getLogger("asd_convert")
@@ -35,7 +39,7 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
 
 
 @contextmanager
-def show_progress(stream: TextIO) -> Iterator[None]:
+def _shown_on(stream: TextIO) -> Iterator[None]:
     """Bars at a terminal; and a line every few seconds in a log, or inside another library's long call."""
     finished, start = threading.Event(), time.monotonic()
 
@@ -51,3 +55,28 @@ def show_progress(stream: TextIO) -> Iterator[None]:
     finally:
         finished.set()
         _streams.pop()
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
+
+
+@contextmanager
+def only_our_messages(verbose: bool) -> Iterator[None]:
+    """Show progress on stderr, and hide what frameworks print: it would spoil JSON on stdout."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Printable())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    nowhere = open(os.devnull, "w")  # noqa: SIM115 (libraries keep the stream that they saw at import)
+    try:
+        with (
+            _shown_on(sys.stderr),
+            redirect_stdout(sys.stderr if verbose else nowhere),
+            nullcontext() if verbose else redirect_stderr(nowhere),
+        ):
+            yield
+    finally:
+        log.removeHandler(handler)

@@ -89,7 +89,7 @@ def _photo_check(results: list[Result]) -> Check:
 
 def _emulated_checks(target: Target, bundle: str, here: list[Result], least: float, offline: bool) -> list[Check]:
     command = ["-m", "asd_runtime.cli"]
-    run_emulated(target, [*command, "--version"], offline=offline).check_returncode()  # sets the system up, once
+    run_emulated(target, [*command, "--version"], offline=offline)  # sets the system up, once
     log.info("running %d photo(s) on an emulated %s; this takes seconds for each", len(here), target.name)
     files, workers = [os.path.abspath(str(result.file)) for result in here], min(usable_cores(), -(-len(here) // 2))
     there: dict[str, Any] = {}

@@ -57,6 +57,7 @@ def test_label_files_as_spreadsheets_save_them(table, text, encoding):
         (CLEAN + "photos/b.jpg,lächelnd,8\n", "lines 3 and 4"),
         (CLEAN + "photos/b.jpg,not, sure,8\n", "more cells"),
         (CLEAN.replace("lächelnd", "Neutral"), "differ only in case"),
+        (CLEAN.replace("lächelnd", "\uff4eeutral."), "or punctuation"),
         (CLEAN.replace("lächelnd", "neutral"), "fewer than two classes"),
         (CLEAN.replace("subject", "split").replace("007", "tset"), "did you mean 'test'"),
     ],

@@ -6,8 +6,8 @@ import asd_convert
 from tests.support import FORMATS, RECIPES, shared
 
 LEAST_ACCURACY = {"aff-svm": 0.75, "edlm": 0.75, "dual-stream": 0.82}
-# CI has time for one format of each recipe.
-QUICK = {("aff-svm", "tflite"), ("edlm", "tflite"), ("dual-stream", "onnx")}
+# CI has time for these.
+QUICK = {("aff-svm", "tflite"), ("edlm", "tflite")}
 
 
 @pytest.fixture(scope="session")

@@ -101,7 +101,10 @@ class KerasModel(SourceModel):
         if file_format == "onnx":
             import tf2onnx
 
-            return canonical_onnx(tf2onnx.convert.from_function(function, signature, opset=17)[0])
+            handlers = {"Erfc": (_erfc_as_erf, [])}
+            return canonical_onnx(
+                tf2onnx.convert.from_function(function, signature, 17, custom_op_handlers=handlers)[0]
+            )
         archive = keras.export.ExportArchive()
         archive.track(self.model)
         archive.add_endpoint("serving_default", whole, signature)
@@ -125,6 +128,14 @@ class KerasModel(SourceModel):
         )
         for pixels, labels in batches:
             trainee.train_on_batch(self.info.normalisation(pixels), labels, class_weights[labels])
+
+
+def _erfc_as_erf(graph: Any, node: Any, *_: Any) -> None:
+    """TensorFlow's GELU uses erfc, which ONNX lacks."""
+    one = graph.make_const(f"{node.name}_one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", node.input[:1])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _holds_whole_model(path: Any) -> bool:

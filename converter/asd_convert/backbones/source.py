@@ -82,6 +82,10 @@ def load_source(name: str, weights: Any = None, *, size: int = 0, seed: int = 0,
     """`weights`: None for the pretrained ones, "random", a file, or a live torch or Keras model."""
     architecture = find_architecture(name)
     weights_key(weights)
+    if architecture.framework == "timm" and is_file(weights) and Path(weights).suffix.lower() in (".keras", ".h5"):
+        raise WeightsError(
+            f"{weights} is a Keras file, but {name} is timm's: name the backbone keras:NAME or keras:custom"
+        )
     try:
         if architecture.framework == "keras":
             from asd_convert.backbones.keras_model import KerasModel

@@ -45,8 +45,8 @@ def read_samples(data: PathLike) -> list[Sample]:
         raise DataError(f"{len(samples):,} photos is over the limit of {MAX_PHOTOS:,}: use a sample of them")
     spellings: dict[str, str] = {}
     for label in classes_of(samples):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            raise DataError(f"the labels {other!r} and {label!r} differ only in case: spell them alike")
+        if (other := spellings.setdefault(_bare(label), label)) != label:
+            raise DataError(f"the labels {other!r} and {label!r} differ only in case or punctuation: spell them alike")
     if len(spellings) > MAX_CLASSES:
         raise DataError(f"{len(spellings)} classes is over the limit of {MAX_CLASSES}: check that labels name classes")
     if len(spellings) < 2:
@@ -60,7 +60,12 @@ def classes_of(samples: list[Sample]) -> list[str]:
     return sorted({sample.label for sample in samples})
 
 
+def _bare(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().strip(".,;: ")
+
+
 def _clean(text: str) -> str:
+    text = text.encode(errors="replace").decode()  # a folder's name may not be valid Unicode
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
 
 

@@ -27,8 +27,9 @@ from asd_runtime.photo import Photo
 from asd_runtime.pipeline import Pipeline, Stopwatch
 from asd_runtime.threads import Pool, map_in_order, usable_cores
 
-_MASK_GROWTH = 0.2  # on each side, to cover the jaw and the ears
-_ALARM_MARGIN = 0.1  # above chance, for the interval's lower end
+_GRID = 96
+_FAINT = 3  # grey levels: noise of this size hides cues too faint to survive a change of light
+_ALARM_LEVEL = 1 / 3  # of the way from chance to perfect, for the interval's lower end
 _MOST_PHOTOS = 1000
 
 
@@ -63,7 +64,7 @@ def shortcut(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array)
 
     def describe(row: int) -> list[Array] | None:
         with pipelines.borrow() as pipeline:
-            return _without_face(pipeline, samples[row])
+            return _without_face(pipeline, samples[row], row)
 
     rows = np.random.default_rng(0).permutation(len(samples))[:_MOST_PHOTOS]
     described = list(progress(map_in_order(describe, rows, usable_cores()), "masking faces", len(rows)))
@@ -74,7 +75,7 @@ def shortcut(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array)
         return None
     best, chance = max(estimates, key=lambda estimate: estimate.value), 1 / len(set(truth[rows]))
     return {
-        "alarm": best.low > chance + _ALARM_MARGIN,
+        "alarm": best.low > chance + _ALARM_LEVEL * (1 - chance),
         "balanced_accuracy": best,
         "chance": chance,
         "photos": len(rows),
@@ -95,8 +96,8 @@ def _estimates(views: list[Array], truth: Array, groups: Array) -> Iterator[Any]
         yield resample(lambda weights, found=found: np.array([balanced_accuracy(found, weights)]), groups)[0]  # type: ignore[misc]
 
 
-def _without_face(pipeline: Pipeline, sample: Sample) -> list[Array] | None:
-    """The masked photo's colours and shape, and each backbone's features of it."""
+def _without_face(pipeline: Pipeline, sample: Sample, seed: int) -> list[Array] | None:
+    """The colours outside the face, and each backbone's features of what is near it."""
     try:
         photo = Photo(sample.path)
     except PhotoError:
@@ -104,13 +105,27 @@ def _without_face(pipeline: Pipeline, sample: Sample) -> list[Array] | None:
     faces, (image, reduction) = pipeline.faces.find(photo), photo.overview()
     if len(faces) != 1:
         return None
-    box = Box(*(edge / reduction for edge in faces[0].box))
+    face = Box(*(edge / reduction for edge in faces[0].box))
     if pipeline.manifest.face.stage == "none":  # the photo is the face's crop: only its rim can stay
-        box = box.grown(-0.12)
-    else:  # a square on the box's width, since its height would give an open mouth away
-        box = Box(box.left, box.top, box.right, box.top + 1.4 * box.width).grown(_MASK_GROWTH)
+        mask, view = face.grown(-0.12), face
+    else:  # sized by the box's width, since its height would give an open mouth away
+        mask = Box(face.left, face.top, face.right, face.top + 1.4 * face.width).grown(0.2)
+        view = mask.grown(0.12).within(image.size)  # on the face, as the crop is, so its place in the photo is no cue
     masked = image.copy()
-    ImageDraw.Draw(masked).rectangle(box, (128, 128, 128))
-    colours = np.concatenate([np.asarray(masked.resize((8, 8), Image.Resampling.BOX)).ravel(), np.log(photo.size)])
-    features = pipeline.features(Photo(masked), Face(Box(0, 0, *masked.size)), Stopwatch())
-    return [colours, *(values[0] for values in features.values())]
+    ImageDraw.Draw(masked).rectangle(mask, (128, 128, 128))
+    features = pipeline.features(Photo(masked.crop(view)), Face(Box(0, 0, view.width, view.height)), Stopwatch())
+    colours = _colours_outside(image, mask)
+    colours += np.random.default_rng(seed).normal(0, _FAINT, len(colours))
+    return [np.append(colours, np.log(photo.size)), *(values[0] for values in features.values())]
+
+
+def _colours_outside(image: Image.Image, mask: Box) -> Array:
+    """Brightness and two hues: their mean in each quarter of the photo, and their extremes, which show small marks."""
+    red, green, blue = np.asarray(image.resize((_GRID, _GRID), Image.Resampling.BOX), float).transpose(2, 0, 1)
+    y, x = (np.indices((_GRID, _GRID)) + 0.5) / _GRID
+    outside = (x * image.width < mask.left) | (x * image.width > mask.right) | (y * image.height < mask.top)
+    outside |= y * image.height > mask.bottom
+    outside[:: _GRID - 1, :: _GRID - 1] = True  # the corners, even if the face fills the photo
+    values, quarters = np.stack([green, red - green, blue - green], -1)[outside], (2 * (y > 0.5) + (x > 0.5))[outside]
+    means = [values[quarters == quarter].mean(0) for quarter in range(4)]
+    return np.concatenate([*means, *np.percentile(values, (0.1, 10, 50, 90, 99.9), axis=0)])

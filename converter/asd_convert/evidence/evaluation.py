@@ -20,6 +20,7 @@ from asd_convert.evidence.scoring import accuracy, summarise
 from asd_convert.files import PathLike
 from asd_convert.progress import log
 from asd_runtime import Model, Result
+from asd_runtime.arrays import Array
 from asd_runtime.bundle import read_bundle
 
 
@@ -108,7 +109,7 @@ def evaluate(
     )
 
 
-def unseen_rows(samples: list[Sample], known: np.ndarray, complete: bool) -> np.ndarray:
+def unseen_rows(samples: list[Sample], known: Array, complete: bool) -> Array:
     """Where the record cannot tell what was fitted on, the data's own train and valid splits are left out too."""
     left_out = known | (np.isin([sample.split for sample in samples], ("train", "valid")) & (not complete))
     log.info(

@@ -153,4 +153,4 @@ def _shortcut_section(shortcut: dict[str, Any] | None) -> Section:
     ]
     if shortcut["alarm"]:
         notes.append("The classes differ in more than the face. Take the photos of all classes in the same way.")
-    return Section(f"Shortcut: {'ALARM' if shortcut['alarm'] else 'none found'}", notes)
+    return Section(f"Shortcut: {'ALARM' if shortcut['alarm'] else 'no alarm'}", notes)

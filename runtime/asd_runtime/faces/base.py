@@ -21,8 +21,8 @@ class FaceSettings:
     rival: float = 0.7  # a second face of at least this share of the largest's size makes the photo ambiguous
 
     def __post_init__(self) -> None:
-        if not (0.02 <= self.smallest <= 0.8 and 0.1 <= self.rival <= 1):
-            raise ValueError("smallest must be 0.02 to 0.8, and rival 0.1 to 1")
+        if not (0.02 <= self.smallest <= 0.3 and 0.1 <= self.rival <= 1):
+            raise ValueError("smallest must be 0.02 to 0.3, and rival 0.1 to 1")
 
 
 @dataclass(frozen=True)
