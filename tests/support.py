@@ -21,7 +21,7 @@ FORMATS = ("tflite", "onnx")
 SMALL = {
     "aff-svm": {"cnn": "mobilenetv2", "size": 96, "augment_to": 150},
     "edlm": {"size": 96, "augment_to": 150, "budget": 3, "population": 2},
-    "dual-stream": {"size": 96, "augment_to": 150, "epochs": 40, "rate": 1e-3},
+    "dual-stream": {"size": 64, "augment_to": 150, "epochs": 40, "rate": 1e-3},
 }
 
 

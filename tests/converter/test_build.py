@@ -179,9 +179,8 @@ def test_random_weights_are_flagged_wherever_the_bundle_is_described(drawn, phot
 
 def test_the_example_recipe_mixes_stages_and_fine_tunes(drawn, face, tmp_path):
     shared("mediapipe")
-    asd_convert.build(
-        ROOT / "examples/custom-recipe.toml", drawn, tmp_path / "model.asd", settings={"augment_to": 0, "size": 64}
-    )
+    options, settings = asd_convert.ExportOptions(precision="fp16"), {"augment_to": 120, "size": 96}
+    asd_convert.build(ROOT / "examples/custom-recipe.toml", drawn, tmp_path / "model.asd", options, settings=settings)
     assert asd_runtime.load(tmp_path / "model.asd").predict(face).label == "smiling"
     with pytest.raises(asd_convert.UsageError, match="may have learnt"):
         asd_convert.evaluate(tmp_path / "model.asd", drawn, folds=3)
