@@ -38,15 +38,15 @@ def decode(jpeg: bytes, reduction: int = 1) -> Array:
 
 
 def mtcnn_package(*, tuned: bool) -> Finder:
-    """Tuned, it searches a picture with a shorter side of 240 for faces from 40 pixels, and still finds them all."""
+    """Tuned, it gets a picture with a shorter side of 120. Raising `min_face_size` instead makes the package fail."""
     import mtcnn
 
     detector = mtcnn.MTCNN()
 
     def find(image: Array) -> Face:
-        scale = 240 / min(image.shape[:2]) if tuned else 1
+        scale = 120 / min(image.shape[:2]) if tuned else 1
         small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) if scale < 1 else image
-        faces = detector.detect_faces(small, min_face_size=40 if tuned else 20)
+        faces = detector.detect_faces(small)
         x, y, width, height = np.array(max((face["box"] for face in faces), key=lambda box: box[2])) / scale
         return Face(Box(x, y, x + width, y + height))
 
