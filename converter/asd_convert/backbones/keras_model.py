@@ -101,7 +101,7 @@ class KerasModel(SourceModel):
         if file_format == "onnx":
             import tf2onnx
 
-            handlers = {"Erfc": (_erfc_as_erf, [])}
+            handlers: dict[str, Any] = {"Erfc": (_erfc_as_erf, [])}
             return canonical_onnx(
                 tf2onnx.convert.from_function(function, signature, 17, custom_op_handlers=handlers)[0]
             )
