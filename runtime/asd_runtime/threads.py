@@ -35,6 +35,7 @@ class _SerialBlas:
         with self._lock:
             if not self._inside:
                 self._limits = self._libraries.limit(limits=1)
+                self._hand_over()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
@@ -42,6 +43,12 @@ class _SerialBlas:
             self._inside -= 1
             if not self._inside:
                 self._limits.restore_original_limits()
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """threadpoolctl 3.8 ignores all other threads until the one that set a limit has left such a block."""
+        with self._libraries.limit():
+            pass
 
 
 serial_blas = _SerialBlas()

@@ -93,6 +93,20 @@ def test_tracking_follows_loses_and_finds_the_face(bundles, recipe, face, monkey
     assert len(searches) == 4
 
 
+def test_workers_hold_blas_to_one_thread_and_give_it_back(bundle, photo):
+    script = f"""
+import asd_runtime, threadpoolctl
+from asd_runtime.pipeline import Pipeline
+def threads():
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").info()[0]["num_threads"]
+seen, decode = set(), Pipeline.decode
+Pipeline.decode = lambda *arguments: seen.add(threads()) or decode(*arguments)
+before, model = threads(), asd_runtime.load({str(bundle)!r}, 2)
+list(model.predict_many([{str(photo)!r}] * 6))
+print(before, *seen, threads())"""
+    assert run("python", "-c", script, env={"OPENBLAS_NUM_THREADS": "2"}).stdout.split() == ["2", "1", "2"]
+
+
 def test_a_closed_model_says_so(bundle, face):
     with asd_runtime.load(bundle) as model:
         pass
