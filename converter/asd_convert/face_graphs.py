@@ -8,6 +8,9 @@ from pathlib import Path
 
 from asd_convert.assets import download
 from asd_convert.cache import Entry, cached
+from asd_convert.graph.from_tflite import read_tflite
+from asd_convert.graph.ir import Graph
+from asd_convert.graph.rewrites import expand_prelu
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import canonical_onnx, write_graph
 from asd_convert.mtcnn import mtcnn_graph
@@ -24,7 +27,7 @@ _LANDMARKER_GRAPHS = {"detector": "face_detector", "mesh": "face_landmarks_detec
 
 def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[str, bytes]:
     if stage == "mtcnn":
-        return {name: write_graph(mtcnn_graph(name), Scheme(), file_format) for name in GRAPHS}
+        return {name: _written(mtcnn_graph(name), file_format) for name in GRAPHS}
     if stage == "none":
         return {}
     with zipfile.ZipFile(landmarker_task(offline=offline)) as task:
@@ -34,7 +37,8 @@ def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[
 
     def make() -> Entry:
         log.info("converting the Face Landmarker to ONNX")
-        return {}, {name: _to_onnx(graph) for name, graph in graphs.items()}
+        converted = {name: _to_onnx(graphs[name]) for name in ("detector", "blendshapes")}
+        return {}, converted | {"mesh": _written(read_tflite(graphs["mesh"], outputs=2), "onnx")}
 
     members = cached("converting the Face Landmarker", _LANDMARKER_SHA256, make)[1]
     return {name: members[name] for name in graphs}
@@ -42,6 +46,10 @@ def face_graphs(stage: str, file_format: str, *, offline: bool = False) -> dict[
 
 def landmarker_task(*, offline: bool = False) -> Path:
     return download(_LANDMARKER, _LANDMARKER_URL, _LANDMARKER_SHA256, offline=offline)
+
+
+def _written(graph: Graph, file_format: str) -> bytes:
+    return write_graph(expand_prelu(graph) if file_format == "onnx" else graph, Scheme(), file_format)
 
 
 def _to_onnx(content: bytes) -> bytes:

@@ -65,6 +65,7 @@ def _open_onnx(engine: ModuleType, content: bytes, threads: int) -> Network:
     options = engine.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4  # failures arrive as exceptions
+    options.enable_mem_pattern = options.enable_mem_reuse = False  # both keep more memory, and gain no time
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or workers spin between photos
     session = engine.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     (source,) = session.get_inputs()

@@ -8,14 +8,16 @@ from asd_convert.conversion import run_file
 from asd_convert.graph import execute
 from asd_convert.graph.channels import repack
 from asd_convert.graph.ir import INPUT, Graph, Node
-from asd_convert.graph.rewrites import simplify, split_wide_depthwise
+from asd_convert.graph.rewrites import expand_prelu, simplify, split_wide_depthwise
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import write_graph
 from asd_convert.metrics import feature_error
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
-from asd_convert.quantize.plan import plans
+from asd_convert.quantize.budget import Budget
+from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.rounding import round_weights
+from asd_convert.quantize.search import settle
 from asd_convert.quantize.sensitivity import rate
 from asd_convert.quantize.statistics import Moments
 from tests.support import FORMATS
@@ -107,6 +109,27 @@ def test_the_most_harmful_layer_goes_to_float_first():
     assert culprit not in first_good.int8
     assert first_good.int8_share > 0.6
     assert (ladder[-1].int8, ladder[-1].error) == (frozenset(), 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_search_stays_within_its_limit_and_takes_back_an_overshoot(seed):
+    random = np.random.default_rng(seed)
+    estimates = np.linspace(0.2, 0, 41)
+    ladder = [Plan(frozenset(range(40 - index)), error, 1 - index / 40) for index, error in enumerate(estimates)]
+    # One layer, whose harm the estimates miss, stays in INT8 until some way down the ladder.
+    measured = estimates + random.uniform(0.02, 0.1) * (np.arange(41) < random.integers(23, 27))
+    plan, content = settle(ladder, Budget(0.1, 1, 0.1), lambda own: (repr(own), measured[ladder.index(own)]))
+    assert content == repr(plan)
+    assert 0.06 < measured[ladder.index(plan)] <= 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_prelu_expands_exactly(seed):
+    random, graph = np.random.default_rng(seed), Graph((1, 24, 24, 3), "uint8")
+    x = graph.add("conv", INPUT, weight=random.normal(size=(10, 3, 3, 3)) / 80)
+    graph.outputs = [graph.add("mean", graph.add("prelu", x, weight=random.normal(0, 2, 10)))]
+    content = write_graph(expand_prelu(graph), Scheme(), "onnx")
+    assert feature_error(run_file(content, "onnx", pictures(1, 8)), features(graph, pictures(1, 8))) < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -29,6 +29,7 @@ def test_mtcnn_finds_the_packages_face(step):
         boxes = np.array([face.box for own in stages for face in own.find(Photo(path))])
         assert len(boxes) == len(stages)
         ious.append(overlaps(boxes, np.array([x, y, x + width, y + height])).min())
+    print(f"IoU on {len(ious)}: mean {np.mean(ious):.2f}, lowest {min(ious):.2f}, {sum(np.less(ious, 0.9))} below 0.9")
     # The package samples its patches without smoothing, which scatters its own boxes by a few pixels.
     assert np.mean(np.array(ious) >= 0.9) >= (0.97 if step == 1 else 0.9)
     assert min(ious) >= 0.87
@@ -47,6 +48,7 @@ def test_the_landmarker_equals_mediapipe(file_format):
             points[33, :2] - points[263, :2]
         )
         errors.append((distance, np.abs(landmarker.blendshapes(face.landmarks) - shapes).mean()))
+    print("landmarks off by {:.4%} of the eye distance, blendshapes by {:.5f}".format(*np.mean(errors, 0)))
     assert (np.mean(errors, 0) < (0.0005, 0.001)).all()
 
 

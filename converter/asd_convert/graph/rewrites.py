@@ -74,6 +74,18 @@ def split_wide_depthwise(graph: Graph) -> Graph:
     return graph
 
 
+def expand_prelu(graph: Graph) -> Graph:
+    """PReLU as `x + (1 - slope) * relu(-x)`. ONNX Runtime fuses that into convolutions; its own PRelu is far slower."""
+    graph = graph.copy()
+    for node in [node for node in graph.nodes if node.op == "prelu"]:
+        slopes = node.weight.reshape(-1, 1, 1, 1)
+        below = graph.add("depthwise", *node.inputs, before=node, weight=-np.ones_like(slopes), activation="relu")
+        bent = graph.add("depthwise", below, before=node, weight=1 - slopes)
+        graph.redirect(node.name, graph.add("add", bent, *node.inputs, before=node))
+    graph.drop_unused()
+    return graph
+
+
 def _is_affine(node: Node) -> bool:
     return node.op == "depthwise" and node.is_pointwise
 

@@ -12,8 +12,7 @@ from asd_convert.graph.ir import CONVOLUTIONS, INPUT, Graph, Node
 from asd_convert.graph.scheme import Grid, Scheme
 from asd_runtime.arrays import Array
 
-OPSET = 20
-_IR_VERSION = 9
+_OPSET, _TRANSFORMER_OPSET = 20, 23  # the second has Attention and RMSNormalization, and needs ONNX Runtime 1.24
 _GELU_LOWEST, _GELU_ZERO = -0.17, 20  # and the code that stands for 0 after a GELU
 _TO_PLANES, _TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
 _NEEDS_PLANES = ("conv", "depthwise", "maxpool", "mean", "pad")
@@ -66,7 +65,8 @@ class _Writer:
             INPUT, dtype, [1, "height", "width", 3] if graph.any_size else graph.input_shape
         )
         body = helper.make_graph(self.nodes, "main", [image], outputs, self.constants)
-        model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
+        opset = _TRANSFORMER_OPSET if any(node.op == "norm" for node in graph.nodes) else _OPSET
+        model = helper.make_model_gen_version(body, opset_imports=[helper.make_opsetid("", opset)])
         return bytes(model.SerializeToString())
 
     def op(self, name: str, *inputs: str, **attributes: Any) -> str:
@@ -172,12 +172,11 @@ class _Writer:
             self.quantized_by_token(x, self.shapes[node.name][1]) if per_token else self.quantized_whole(x)
         )
         sums = self.op("MatMulInteger", codes, self.constant(weights.codes[:, 0, 0].T), zero, self.constant(0, np.int8))
-        sums, steps = self.op("Cast", sums, to=TensorProto.FLOAT), self.constant(weights.steps)
-        product = (
-            self.op("Mul", self.op("Mul", sums, steps), step)
-            if per_token
-            else self.op("Mul", sums, self.op("Mul", step, steps))
-        )
+        steps = self.constant(weights.steps)
+        if per_token:
+            product = self.op("Mul", self.op("DequantizeLinear", sums, step, axis=1), steps)
+        else:
+            product = self.op("Mul", self.op("Cast", sums, to=TensorProto.FLOAT), self.op("Mul", step, steps))
         return self.op("Add", product, self.constant(weights.bias))
 
     def quantized_whole(self, x: str) -> list[str]:
@@ -189,26 +188,11 @@ class _Writer:
 
     def quantized_by_token(self, x: str, tokens: int) -> list[str]:
         """The same for a GELU's output, whose lowest value is known, with a step for each token."""
-        peaks = self.op("ReduceMax", x, self.constant([2], np.int64))
+        peaks = self.op("ReduceMax", self.reshape(x, tokens, -1), self.constant([1], np.int64), keepdims=0)
         step = self.op("Mul", peaks, self.constant(1 / (255 - _GELU_ZERO), np.float32))
         step = self.op("Max", step, self.constant(-_GELU_LOWEST / _GELU_ZERO, np.float32))
-        codes = self.op(
-            "QuantizeLinear",
-            x,
-            self.reshape(step, tokens),
-            self.constant(np.full(tokens, _GELU_ZERO), np.uint8),
-            axis=1,
-        )
+        codes = self.op("QuantizeLinear", x, step, self.constant(np.full(tokens, _GELU_ZERO), np.uint8), axis=1)
         return [codes, step, self.constant(_GELU_ZERO, np.uint8)]
-
-    def attention(self, node: Node, inputs: list[str]) -> str:
-        _, askers, width = self.shapes[node.name]
-        query, key, value = (
-            self.op("Transpose", self.reshape(x, -1, node.heads, width // node.heads), perm=(1, 0, 2)) for x in inputs
-        )
-        scores = self.op("MatMul", query, self.op("Transpose", key, perm=(0, 2, 1)))
-        mixed = self.op("MatMul", self.op("Softmax", scores, axis=-1), value)
-        return self.reshape(self.op("Transpose", mixed, perm=(1, 0, 2)), 1, askers, width)
 
     def compute(self, node: Node, inputs: list[str]) -> str:
         x, shape = inputs[0], self.shapes[node.name]
@@ -225,7 +209,7 @@ class _Writer:
             case "linear":
                 return self.linear(node, x)
             case "attention":
-                return self.attention(node, inputs)
+                return self.op("Attention", *inputs, q_num_heads=node.heads, kv_num_heads=node.heads, scale=1.0)
             case "concat":
                 return self.op("Concat", *inputs, axis=1)
             case "add":
@@ -236,8 +220,6 @@ class _Writer:
                 return self.op("Add", x, self.constant(self.laid_out(node, node.bias)))
             case "scale":
                 return self.op("Mul", x, self.constant(self.laid_out(node, node.weight)))
-            case "prelu":
-                return self.op("PRelu", x, self.constant(self.laid_out(node, node.weight)))
             case "pad":
                 return self.pad(x, node.pads)
             case "maxpool":
@@ -255,7 +237,7 @@ class _Writer:
             case "first_token":
                 return self.op("Slice", x, *(self.constant([index], np.int64) for index in (0, 1, 1)))
             case "norm":
-                return self.op("LayerNormalization", x, self.constant(node.weight), epsilon=node.epsilon)
+                return self.op("RMSNormalization", x, self.constant(node.weight), epsilon=node.epsilon)
             case "gelu":  # the tanh form is faster, and far closer than INT8 can tell
                 return self.op("Gelu", x, approximate="tanh" if self.scheme.weights else "none")
         raise ValueError(f"unknown operation {node.op}")

@@ -20,6 +20,8 @@ from asd_runtime.arrays import Array
 _STATIC = (*CONVOLUTIONS, *COPYING, "add", "activation", "scale")
 # Every channel is stretched to this range. A ReLU6 then still clips where the stretched grid ends.
 _FULL_RANGE = 6.0
+# A linear layer's weights and inputs share the stretch (SmoothQuant). Weights need less, as their errors are handed on.
+_WEIGHTS_SHARE = 0.15
 
 
 class Quantizer:
@@ -61,12 +63,11 @@ class Quantizer:
             if node.activation == "relu6":
                 pinned[own] |= (node.name not in eight_bit) | (reach[own] > _FULL_RANGE)
             if node.op == "linear":
-                # Here weights and inputs round about equally, so they split the stretch (SmoothQuant).
                 np.maximum.at(weight_size, incoming, np.sqrt((node.weight**2).mean((0, 1, 2))))
                 reach[incoming] = np.abs(self._ranges[node.inputs[0]]).max(0)
         free = ~pinned & (reach > 0)
         gain = np.ones(len(reach))
-        gain[free] = np.where(weight_size > 0, np.sqrt(weight_size * reach), _FULL_RANGE)[free] / reach[free]
+        gain[free] = np.where(weight_size > 0, (weight_size * reach) ** _WEIGHTS_SHARE, _FULL_RANGE)[free] / reach[free]
         return {name: gain[lane] for name, lane in lanes.of.items()}
 
     def _grids(self, static: list[Node], eight_bit: Set[str], gains: dict[str, Array]) -> dict[str, Grid]:

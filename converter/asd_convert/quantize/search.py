@@ -52,19 +52,18 @@ def search(
     graph, variance = quantizer.graph, max(float(features.astype(np.float64).var(0).sum()), 1e-60)
     sensitivity = rate(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
     ladder = plans(graph, quantizer.candidates, sensitivity)
-    remaining, correction = ladder, 1.0
-    for attempt in range(_ROUNDS + 1):
-        plan = _choose(remaining, budget, correction) if attempt < _ROUNDS else ladder[-1]
+
+    def attempt(plan: Plan) -> tuple[bytes, float]:
         rescaled, scheme = quantizer.quantize(plan.int8)
         found = run(write(rescaled, scheme))
         # Rounding noise passes through ReLUs, and so leaves a steady drift. Part of what few photos show is chance.
         drift = _DRIFT_TRUSTED * (found - features).mean(0)
         rescaled.outputs = [rescaled.add("offset", *rescaled.outputs, bias=-drift)]
-        content, error = write(rescaled, scheme), feature_error(found - drift, features)
+        error = feature_error(found - drift, features)
         log.info("  %.0f%% of the multiply-adds in INT8: feature error %.3f", 100 * plan.int8_share, error)
-        if error <= budget.limit or not plan.int8:
-            break
-        remaining, correction = remaining[remaining.index(plan) + 1 :], error / max(plan.error, 1e-9)
+        return write(rescaled, scheme), error
+
+    plan, content = settle(ladder, budget, attempt)
     errors = {
         node.name: (sensitivity.layers.get(node.name, 0) + sensitivity.tensors.get(node.name, 0)) ** 0.5
         for node in graph.nodes
@@ -77,6 +76,27 @@ def search(
         [node.name for node in graph.nodes if node.op in WEIGHTED and node.name not in plan.int8],
         [LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
     )
+
+
+def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[bytes, float]]) -> tuple[Plan, bytes]:
+    """Estimates can be a third off, so each attempt's measured error corrects them.
+
+    A correction can overshoot too, so the plans between a failure and a success are then bisected.
+    """
+    failed, passed, content, correction = -1, len(ladder) - 1, None, 1.0
+    for _ in range(_ROUNDS):
+        if content is None:
+            index = ladder.index(_choose(ladder[failed + 1 :], budget, correction))
+        else:
+            index = (failed + passed) // 2
+        candidate, error = attempt(ladder[index])
+        if error > budget.limit and ladder[index].int8:
+            failed, correction = index, error / max(ladder[index].error, 1e-9)
+        else:
+            passed, content = index, candidate
+        if content and (failed in (-1, passed - 1) or ladder[passed].int8_share >= budget.share):
+            break
+    return ladder[passed], content or attempt(ladder[passed])[0]
 
 
 def _choose(ladder: list[Plan], budget: Budget, correction: float) -> Plan:

@@ -20,9 +20,9 @@ def warp(image: Image.Image, axes: Array, origin: Array, side: int, *, repeat_bo
     low = start.clip(0, size - 1) if repeat_border else np.maximum(start, -1)
     high = stop.clip(low + 1, size + (not repeat_border))
     region = image.crop((*low.astype(int), *high.astype(int)))  # black outside the picture
-    pixels = np.frombuffer(region.tobytes("raw", "RGBX") + bytes(4 * region.width + 4), "<u4")
-    steps = 32 * axes[..., None] * np.arange(side)
-    across, down = (steps[:, 0] + 32 * (origin - low)[:, None] + 0.5).astype(np.float32), steps[:, 1].astype(np.float32)
+    pixels = np.frombuffer(region.tobytes("raw", "RGBX"), "<u4")
+    paths = 32 * axes[..., None] * np.arange(side)
+    across, down = (paths[:, 0] + 32 * (origin - low)[:, None] + 0.5).astype(np.float32), paths[:, 1].astype(np.float32)
     result = np.empty((1, side, side, 3), np.float32)
     for row in range(0, side, _ROWS):
         x, y = (
@@ -30,7 +30,9 @@ def warp(image: Image.Image, axes: Array, origin: Array, side: int, *, repeat_bo
             for axis in (0, 1)
         )
         first = ((y >> 5) * region.width + (x >> 5)).astype(np.intp)
-        taps = [pixels[step:].take(first) for step in (0, 1, region.width, region.width + 1)]
+        # A tap past the region's edge has no weight, so any pixel may stand in for it.
+        steps = (min(step, len(pixels) - 1) for step in (0, 1, region.width, region.width + 1))
+        taps = [pixels[step:].take(first, mode="clip") for step in steps]
         right, below = (x & 31).view(np.uint32), (y & 31).view(np.uint32)
         left, above = 32 - right, 32 - below
         # Red and blue blend together, in the two halves of a word. Green stays where it is.
