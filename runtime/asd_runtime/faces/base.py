@@ -65,21 +65,23 @@ class WholePhoto(FaceStage):
         return self.find(photo)[0]
 
 
-def overlaps(boxes: Array, box: Array, *, of_smaller: bool = False) -> Array:
-    """Each box's intersection with `box`, as a share of their union or of the smaller one."""
-    sides = np.maximum(np.minimum(boxes[:, 2:4], box[2:4]) - np.maximum(boxes[:, :2], box[:2]), 0)
-    shared = sides[:, 0] * sides[:, 1]
-    areas, area = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]), (box[2] - box[0]) * (box[3] - box[1])
+def overlaps(boxes: Array, others: Array, *, of_smaller: bool = False) -> Array:
+    """Each intersection, as a share of the union or of the smaller box. The two arrays of boxes broadcast."""
+    (left, top, right, bottom), (x0, y0, x1, y1) = ([side[..., edge] for edge in range(4)] for side in (boxes, others))
+    shared = np.maximum(np.minimum(right, x1) - np.maximum(left, x0), 0)
+    shared *= np.maximum(np.minimum(bottom, y1) - np.maximum(top, y0), 0)
+    areas, area = (right - left) * (bottom - top), (x1 - x0) * (y1 - y0)
     return shared / np.maximum(np.minimum(areas, area) if of_smaller else areas + area - shared, 1e-9)
 
 
-def merge_overlapping(rows: Array, weights: Array, threshold: float, *, of_smaller: bool = False) -> list[Array]:
+def merge_overlapping(rows: Array, weights: Array, threshold: float) -> list[Array]:
     """The weighted mean of each cluster of rows, the strongest first. A row starts with its box."""
     order = np.argsort(-weights, kind="stable")
     rows, weights, merged = rows[order], weights[order], []
-    while len(rows):
-        close = overlaps(rows, rows[0], of_smaller=of_smaller) > threshold
-        close[0] = True
-        merged.append(weights[close] @ rows[close] / weights[close].sum())
-        rows, weights = rows[~close], weights[~close]
+    close, free = (overlaps(rows, rows[:, None]) > threshold) | np.eye(len(rows), dtype=bool), np.ones(len(rows), bool)
+    for index in range(len(rows)):
+        if free[index]:
+            members = np.flatnonzero(close[index] & free)
+            merged.append(weights[members] @ rows[members] / weights[members].sum())
+            free[members] = False
     return merged

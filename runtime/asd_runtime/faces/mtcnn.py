@@ -21,6 +21,7 @@ _LEVEL_RATIO = 0.709
 _FIRST_LEVELS = 5  # faces down to a quarter of the shorter side
 _SMALLEST_PIXELS = 16
 _LONGEST_LEVEL = 2048
+_STRIP_CELLS = 32
 _PROPOSED, _REFINED, _CONFIRMED = (math.log(p / (1 - p)) for p in (0.6, 0.7, 0.8))
 # Smooth sampling shifts each edge a little against the mtcnn package's: the mean shift, in face widths.
 _ALIGNMENT = np.array([0.013, 0.003, 0.001, -0.009])
@@ -64,7 +65,7 @@ class Mtcnn(FaceStage):
         canvas = Image.new("RGB", (starts[-1], sizes[0, 1] + sizes[0, 1] % 2))
         for size, start in zip(sizes.tolist(), starts, strict=False):
             canvas.paste(pyramid.sample((0, 0, width, height), *size), (start, 0))
-        cells = self.networks["pnet"](np.asarray(canvas)[None])[0][0]
+        cells = self._scan(np.asarray(canvas))
         rows, columns = np.nonzero(cells[..., 4] > _PROPOSED)
         hits, levels = cells[rows, columns], np.searchsorted(starts, 2 * columns, side="right") - 1
         corners = np.stack([2 * columns - starts[levels], 2 * rows], 1)
@@ -74,6 +75,16 @@ class Mtcnn(FaceStage):
             np.argsort(-hits[on_one_level, 4], kind="stable")[: 8 * _MOST_PROPOSALS]
         ]
         return merge_overlapping(boxes[strongest], hits[strongest, 4] - _PROPOSED, 0.5)[:_MOST_PROPOSALS]
+
+    def _scan(self, pixels: Array) -> Array:
+        """A cell for every second pixel. Equal strips stay in cache, and the engine need not plan for a large input."""
+        count = (len(pixels) - 10) // 2
+        rows = -(-count // -(-count // _STRIP_CELLS))
+        strips = []
+        for first in range(0, count, rows):
+            start = min(first, count - rows)
+            strips.append(self.networks["pnet"](pixels[None, 2 * start : 2 * (start + rows) + 10])[0][0, first - start :])
+        return np.concatenate(strips)
 
     def _refine(self, pyramid: _Pyramid, proposals: list[Array], found: list[Array]) -> list[Array]:
         looks = np.array([self._look("rnet", pyramid, box) for box in proposals if _is_new(box, found)]).reshape(-1, 5)
