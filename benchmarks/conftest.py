@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -15,6 +17,11 @@ for _name in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "TF_NUM_INTRAOP", "TF_NUM_IN
     os.environ[f"{_name}_THREADS"] = "1"
 
 Race = Callable[..., dict[str, float]]
+ASD_RUN = [sys.executable, "-m", "asd_runtime.cli"]
+
+
+def output(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture

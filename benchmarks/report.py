@@ -118,6 +118,11 @@ def build_rows(results: Results) -> Iterator[Row]:
         )
 
 
+def command_rows(results: Results) -> Iterator[Row]:
+    for run in sorted(results("command"), key=lambda run: (run["command"], run["photos"])):
+        yield run["command"], run["photos"], *(ms / 1000 for ms in run["ms"].values())
+
+
 def gate_rows(results: Results) -> Iterator[Row]:
     for run in results("accuracy"):
         for form, gate in run["gates"].items():
@@ -190,6 +195,7 @@ def tables(results: Results) -> dict[str, str]:
                 for name, photos, ms in many
             ),
         ),
+        "commands": table("command|photos|command line, s|Python, s", command_rows(results)),
         "builds": table("recipe|photos|training rows|first, s|peak MiB|second, s|ratio", build_rows(results)),
         "gates": table("recipe|format|MiB|multiply-adds in INT8|agreement|feature error", gate_rows(results)),
         "accuracy": table(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,15 +12,9 @@ import pytest
 
 import asd_runtime
 from benchmarks import recipes
-from benchmarks.conftest import Race
+from benchmarks.conftest import ASD_RUN, Race, output
 from benchmarks.photos import jpegs
 from benchmarks.recipes import Built
-
-ASD_RUN = [sys.executable, "-m", "asd_runtime.cli"]
-
-
-def output(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
 
 
 @pytest.mark.parametrize("name", recipes.PRETRAINED)

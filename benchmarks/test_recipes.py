@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_image
 
 import asd_runtime
 from asd_runtime.bundle import read_bundle
@@ -64,6 +66,9 @@ def test_face_stage(race: Race, name: str) -> None:
     calls = {f"ours {form}": in_turn(stage.find, photos) for form, stage in stages.items()}
     pairs = [(photo, stages["tflite"].find(photo)[0]) for photo in photos]
     calls["ours tflite, following"] = in_turn(lambda pair: stages["tflite"].follow(*pair), pairs)
+    scene = Photo(Image.fromarray(load_sample_image("china.jpg")).resize((640, 480)))
+    assert not stages["tflite"].find(scene)
+    calls["ours tflite, a landscape without a face"] = functools.partial(stages["tflite"].find, scene)
     calls["package"] = in_turn(recipes.package_finder(kind, False), frames)
     if kind == "mtcnn":
         calls["package, tuned"] = in_turn(recipes.package_finder(kind, True), frames)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from asd_convert.errors import CheckpointError, DataError, GateError, RecipeError, UsageError, WeightsError
@@ -44,6 +45,8 @@ _MODULES = {
     "verify": "verification",
     "write_report": "reports.page",
 }
+# Read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.
+_FRAMEWORK_DEFAULTS = {"THP_MEM_ALLOC_ENABLE": "1", "ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 __all__ = ["CheckpointError", "DataError", "GateError", "RecipeError", "UsageError", "WeightsError"]
 __all__ += list(_MODULES)
 
@@ -51,4 +54,6 @@ __all__ += list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    for variable, value in _FRAMEWORK_DEFAULTS.items():
+        os.environ.setdefault(variable, value)
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

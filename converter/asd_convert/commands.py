@@ -36,9 +36,8 @@ class Outcome:
 
 
 def run(options: Namespace) -> int:
-    # These are read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    if options.verbose:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # so that a machine with a GPU builds the same bundle
     try:
         with only_our_messages(options.verbose):
@@ -248,7 +247,7 @@ def _export_outcome(result: Any) -> Outcome:
     notes = [
         f"{bundle['bytes'] / 2**20:.1f} MiB, {bundle['graph_format']}; "
         f"{bundle['int8_share']:.0%} of the backbones' multiply-adds run in INT8.",
-        f"{fitted}. {photos['calibration']} were left out of the gate, and {photos['gate']} went to it.",
+        f"{fitted}. The gate got {photos['gate']} photos, and none of the {photos['calibration']} for calibration.",
     ]
     sections = [
         *random_weights_sections(bundle["random_weights"]),

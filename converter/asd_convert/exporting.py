@@ -174,7 +174,10 @@ def _remedy(report: GateReport, precision: str) -> str:
     if not report.checks[-1].passed:
         return "Check the labels, and give the gate photos of every class"
     if precision == "int8":
-        return "Fit on more photos, so that fewer lie near a class boundary, or export with --precision fp16"
+        return (
+            "Fit on more photos, so that fewer lie near a class boundary; keep more layers in float with a lower "
+            "--max-error, such as 0.05; or export with --precision fp16"
+        )
     return "Export with --precision fp32"
 
 

@@ -100,7 +100,9 @@ def run_gate(
     given = Counter(trial.result.label for trial in trials if trial.result.label)
     checks.append(
         Check(
-            "more than one label is given", len(given) > 1, ", ".join(f"{given[name]} {name}" for name in sorted(given))
+            "more than one label is given",
+            len(given) > 1,
+            ", ".join(f"{name}: {given[name]}" for name in sorted(given)),
         )
     )
     subjects = len({sample.subject for sample in usable} - {""}) or None

@@ -53,6 +53,8 @@ def import_models(
         )
     if (parsed.head.get("fusion") == "attention") != ("fusion" in weights):
         raise UsageError("fusion=attention and --weights fusion=FILE.npz go together: give both, or set fusion=none")
+    for source in weights.values():  # before any framework loads
+        weights_key(source)
     if output:
         check_output(output, *filter(is_file, weights.values()))
     fusion = _arrays(weights["fusion"], "fusion", _FUSION) if "fusion" in weights else {}
@@ -76,6 +78,8 @@ def import_models(
         ) from error
     if scored != len(set(names)) or len(names) != scored:
         raise UsageError(f"the classifier has {scored} classes: name each once, in its order, with --classes")
+    if not classes and all(name.replace(".", "", 1).lstrip("-").isdigit() for name in names):
+        log.warning("the classes are only numbered (%s): to name them, import with --classes", ", ".join(names))
     stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
     checkpoint = Checkpoint(parsed, names, stored, head, None, {"imported": True}, original)
     if output:
@@ -105,7 +109,6 @@ def _object(source: Any) -> Any:
         return source
     import skops.io
 
-    weights_key(source)
     try:
         untrusted = skops.io.get_untrusted_types(file=source)
     except Exception as error:
@@ -114,7 +117,8 @@ def _object(source: Any) -> Any:
         ) from error
     if untrusted:
         raise WeightsError(
-            f"{source} holds {', '.join(untrusted)}, which is not supported: save only the scaler and the classifier"
+            f"{source} holds {', '.join(untrusted)}, which is not supported: save only the scaler and the classifier "
+            "(of a search, its best_estimator_)"
         )
     return skops.io.load(source)
 
@@ -122,7 +126,6 @@ def _object(source: Any) -> Any:
 def _arrays(source: Any, what: str, needed: list[str]) -> dict[str, Array]:
     try:
         if is_file(source):
-            weights_key(source)
             with np.load(Path(source), allow_pickle=False) as file:
                 source = dict(file)
         arrays = {name: np.asarray(value) for name, value in source.items()}

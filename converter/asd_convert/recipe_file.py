@@ -119,6 +119,8 @@ def _checked(key: str, hint: Any, value: Any) -> Any:
         if value not in typing.get_args(hint):
             raise RecipeError(f"{key} cannot be {value!r}: {suggestion(value, typing.get_args(hint))}")
         return value
+    if hint is bool:  # bool("false") would be true
+        return _checked(key, Literal["true", "false"], str(value).lower()) == "true"
     try:
         converted = hint(str(value))
         if not isinstance(value, (str, int, float)) or (hint is float and not math.isfinite(converted)):

@@ -6,8 +6,9 @@ import io
 import itertools
 import os
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,14 +16,17 @@ import numpy as np
 from PIL import Image
 
 from asd_runtime.bundle import read_bundle
+from asd_runtime.camera import open_frames
 from asd_runtime.console import RANDOM_WEIGHTS, printable
 from asd_runtime.errors import PhotoError
 from asd_runtime.machine import describe_processor, peak_memory_mib
 from asd_runtime.model import Model
 from asd_runtime.probes import PICTURE
+from asd_runtime.result import Result
 from asd_runtime.signature import Key
 
 PAPER_MS = 850
+_QUIET_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class BenchReport:
     threads: int
     photos: str
     runs: int
-    unscored: dict[str, int]  # runs that ended before the head, by status; they are not in the timings
+    unscored: dict[str, int]  # runs that ended before the head, by status; they are not in `stages_ms`
+    unscored_ms: dict[str, float]  # their median total: a search that finds nothing takes longest
     load_ms: float
     peak_memory_mib: float | None
     stages_ms: dict[str, dict[str, float]]  # median and p95; the last stage is "total"
@@ -43,7 +48,10 @@ class BenchReport:
         return [
             *([RANDOM_WEIGHTS] if self.random_weights else []),
             f"{self.processor}, {self.threads} thread(s), {self.runs} runs on {self.photos}",
-            *(f"{count} more runs ended in {status} and are left out" for status, count in self.unscored.items()),
+            *(
+                f"{count} more runs ended in {status} after a median of {self.unscored_ms[status]:.1f} ms"
+                for status, count in self.unscored.items()
+            ),
             f"{'stage':<12}{'median ms':>10}{'p95 ms':>10}",
             *(
                 f"{printable(stage):<12}{own['median']:>10.2f}{own['p95']:>10.2f}"
@@ -60,25 +68,35 @@ def bench(
     path: str | os.PathLike[str],
     photos: Sequence[Path] = (),
     *,
+    source: str | None = None,
     runs: int = 50,
     threads: int | None = None,
     trusted_key: Key | Sequence[Key] | None = None,
+    show: Callable[[str], None] | None = None,
 ) -> BenchReport:
-    """Without photos, the bundle's drawn probe face serves, as a 640 x 480 JPEG."""
+    """Time photos, or `track` on a camera's or video's frames; or else the drawn probe face, as a 640 x 480 JPEG.
+
+    `show` gets a line of progress every few seconds.
+    """
     start = time.perf_counter()
     bundle = read_bundle(path, trusted_key)
     with Model(bundle, threads) as model:
         load_ms = 1000 * (time.perf_counter() - start)
         sources: Sequence[Path | bytes] = photos or [_as_frame(Image.fromarray(bundle.probes[PICTURE]))]
-        results = []
-        for source in itertools.islice(itertools.cycle(sources), max(runs, len(sources))):
-            try:
-                results.append(model.predict(source))
-            except PhotoError as error:
-                raise PhotoError(f"{source!s}: {error}") from error
-    scored = [result.timings_ms for result in results if result.status == "ok"]
-    if not scored:
-        raise PhotoError("none of the photos has one clear face, so the pipeline never ran in full: give other photos")
+        runs, results, shown = max(runs, len(sources)), [], time.monotonic()
+        with closing(_tracked(model, source) if source else _predicted(model, sources)) as stream:
+            for result in itertools.islice(stream, runs):
+                results.append(result)
+                if show and time.monotonic() - shown > _QUIET_SECONDS:
+                    show(f"{len(results)} of {runs} runs")
+                    shown = time.monotonic()
+    timings = defaultdict(list)
+    for result in results:
+        timings[result.status].append(result.timings_ms)
+    if not (scored := timings.pop("ok", [])):
+        remedy = "raise --runs, or give another source" if source else "give other photos"
+        raise PhotoError(f"none of the photos has one clear face, so the pipeline never ran in full: {remedy}")
+    subject = f"{len(photos)} photo(s)" if photos else "a drawn face (640 x 480 JPEG)"
     stages = {
         stage: dict(
             zip(
@@ -92,14 +110,28 @@ def bench(
     return BenchReport(
         processor=describe_processor().name,
         threads=model.threads,
-        photos=f"{len(photos)} photo(s)" if photos else "a drawn face (640 x 480 JPEG)",
+        photos=f"frames of {printable(source)}, following the face" if source else subject,
         runs=len(scored),
-        unscored=dict(Counter(result.status for result in results if result.status != "ok")),
+        unscored={status: len(own) for status, own in timings.items()},
+        unscored_ms={status: float(np.median([run.get("total", 0) for run in own])) for status, own in timings.items()},
         load_ms=round(load_ms, 1),
         peak_memory_mib=peak_memory_mib(),
         stages_ms=stages,
         random_weights=model.manifest.random_weights,
     )
+
+
+def _predicted(model: Model, photos: Sequence[Path | bytes]) -> Generator[Result, None, None]:
+    for photo in itertools.cycle(photos):
+        try:
+            yield model.predict(photo)
+        except PhotoError as error:
+            raise PhotoError(f"{photo!s}: {error}") from error
+
+
+def _tracked(model: Model, source: str) -> Generator[Result, None, None]:
+    with closing(open_frames(source)) as frames:
+        yield from model.track((frame.pixels for frame in frames), channels="bgr")
 
 
 def _as_frame(picture: Image.Image) -> bytes:

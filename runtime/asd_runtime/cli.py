@@ -47,7 +47,9 @@ def build_parser() -> argparse.ArgumentParser:
         parsers[run].add_argument("bundle", metavar="BUNDLE", nargs="?" if run is doctor else None)
         parsers[run].set_defaults(run=run)
     parsers[predict].add_argument("paths", metavar="PATH", nargs="+", help="a photo, or a folder of photos")
-    parsers[bench].add_argument("paths", metavar="PHOTO", nargs="*", help="default: a drawn face")
+    inputs = parsers[bench].add_mutually_exclusive_group()
+    inputs.add_argument("paths", metavar="PHOTO", nargs="*", default=[], help="default: a drawn face")
+    inputs.add_argument("--source", help="time the frames of picamera2, a V4L2 device or a video file")
     parsers[bench].add_argument("--runs", type=at_least(1), default=50, metavar="N", help="default: 50")
     add = parsers[camera].add_argument
     add("--source", help="picamera2, a V4L2 device or a video file; default: picamera2 if installed, else /dev/video0")
@@ -82,7 +84,8 @@ def bench(options: argparse.Namespace) -> int:
     from asd_runtime.bench import bench
 
     photos = [Path(photo) for path in options.paths for photo in _photos(path)]
-    report = bench(options.bundle, photos, runs=options.runs, threads=options.threads, trusted_key=options.trusted_key)
+    settings = {name: getattr(options, name) for name in ("source", "runs", "threads", "trusted_key")}
+    report = bench(options.bundle, photos, show=lambda line: print(line, file=sys.stderr), **settings)
     print(json.dumps(asdict(report)) if options.json else "\n".join(report.lines()))
     return 0
 

@@ -45,6 +45,7 @@ def test_every_backbone_matches_its_framework_on_the_tuned_route(name, request):
         if BACKBONES[name].framework == "keras"
         else None
     )
+    assert BACKBONES[name].sha256 or BACKBONES[name].file, "a row pins its weights"
     source, images = load_source(name, weights), sample_pixels(224, 3)
     expected = source_features(source, images)
     for file_format in FORMATS:

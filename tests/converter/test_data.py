@@ -9,7 +9,7 @@ from asd_convert.data.dataset import Sample, read_samples
 from asd_convert.data.identity import groups_of, identify
 from asd_convert.data.splits import set_aside
 from asd_convert.data.synthetic import draw_face
-from asd_convert.recipe_file import load_recipe
+from asd_convert.recipe_file import _checked, load_recipe
 
 CLEAN = "file,label,subject\nphotos/é.jpg,lächelnd,007\nphotos/b.jpg,neutral,8\n"
 
@@ -159,3 +159,9 @@ def test_a_wrong_setting_names_the_right_one(settings, message):
 def test_a_recipe_file_extends_a_built_in_one(tmp_path, encoding):
     (tmp_path / "mine.toml").write_bytes('# für uns\r\nextends = "edlm"\r\n[head]\r\nbudget = 5\r\n'.encode(encoding))
     assert load_recipe(tmp_path / "mine.toml") == load_recipe("edlm", {"budget": 5, "name": "custom"})
+
+
+def test_a_head_may_have_switches():
+    assert [_checked("balance", bool, value) for value in ("false", False, "True", True)] == [False, False, True, True]
+    with pytest.raises(RecipeError, match="balance cannot be 'no'"):
+        _checked("balance", bool, "no")

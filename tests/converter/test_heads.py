@@ -1,12 +1,14 @@
 """Each numpy head against the library that trained it."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.svm import SVC
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
+from sklearn.svm import SVC, LinearSVC
 
 from asd_convert import WeightsError
 from asd_convert.heads import KINDS, Table, class_weights, head_module, standardiser
@@ -223,6 +225,17 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.parametrize("kind", [LinearSVC, LogisticRegression, RidgeClassifier, SGDClassifier])
+def test_a_linear_classifier_keeps_its_labels(kind, classes, intercept):
+    (features, labels), unseen = blobs(classes, classes), blobs(9, classes, 400)[0]
+    model = kind(fit_intercept=intercept, random_state=0).fit(features + 1, labels)
+    head = svm_head(model, ["x"])
+    arrays = head.arrays | {"svm.mean": np.zeros(7), "svm.scale": np.ones(7)}
+    assert np.array_equal(head.spec.score(arrays, {"x": unseen + 1}).labels, model.predict(unseen + 1))
+
+
 def test_every_head_has_both_sides_and_a_case():
     assert set(KINDS) == set(heads.KINDS) == {kind for kind, _, _ in CASES}
 
@@ -238,7 +251,9 @@ def test_each_head_learns_unbalanced_classes(kind, settings, names, classes):
     table = Table(inputs, labels, list("abc"[:classes]), rows % 5 == 0, rows)
     module = head_module(kind)
     head = module.fit(module.Settings(**settings), table[(rows < 450) & ((labels > 0) | (rows % 7 < 2))], 0)
+    assert json.loads(json.dumps(head.notes)) == head.notes
     verdict = head.spec.score(head.arrays, table[rows >= 450].inputs)
+    assert verdict.scores.shape == (150, classes)
     assert (verdict.labels == labels[450:]).mean() > 0.9
     np.testing.assert_allclose(verdict.scores.sum(1), 1, atol=1e-5)
     if "threshold_class" in settings:

@@ -8,13 +8,16 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 from sklearn.svm import SVC
 
 import asd_convert
 import asd_runtime
-from asd_convert import GateError, UsageError, WeightsError
+from asd_convert import DataError, GateError, UsageError, WeightsError
+from asd_convert.backbones.source import load_source
+from asd_convert.data.synthetic import sample_pixels
 from asd_convert.learn.fusion import Fusion
 from tests.support import ROOT, run
 
@@ -102,6 +105,42 @@ def test_hkelm_arrays_from_a_file(trained, drawn, tmp_path):
     )
     labels = labels_after_import({"hkelm": tmp_path / "hkelm.npz", "scaler": scaler}, trained, drawn, tmp_path)[1]
     assert (labels == classes[(kernel @ weights).argmax(1)]).mean() >= 0.98
+
+
+def test_training_checkpoints_are_unwrapped(trained, tmp_path):
+    import torch
+
+    state, pixels = trained[0].state_dict(), sample_pixels(32, 2)
+    wrapped = {f"net.body.{key}": value for key, value in state.items()}
+
+    def features(saved):
+        torch.save(saved, tmp_path / "cnn.pth")
+        return load_source("timm:test_resnet", tmp_path / "cnn.pth", size=32).features(pixels)
+
+    expected = features(state)
+    for saved in (
+        {"epoch": 3, "model_state_dict": state, "optimizer": {"state": {}}},
+        {"state_dict": wrapped},
+        wrapped,
+    ):
+        assert np.array_equal(features(saved), expected)
+    for saved, cause in [
+        ({"last": state, "best": state}, "several models"),
+        (wrapped | {"net.neck.weight": torch.ones(3)}, "layers beside net.body"),
+        ({"other.weight": torch.ones(3)}, "name the architecture"),
+    ]:
+        with pytest.raises(WeightsError, match=cause):
+            features(saved)
+
+
+def test_a_linear_probe_with_numbered_classes(trained, drawn, tmp_path):
+    features, numbers = trained[2], np.unique(trained[3], return_inverse=True)[1]
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(features, numbers)
+    skops.io.dump(probe, tmp_path / "probe.skops")
+    labels = labels_after_import({"svm": tmp_path / "probe.skops"}, trained, drawn, tmp_path)[1]
+    assert (labels.astype(int) == probe.predict(features)).mean() >= 0.98
+    with pytest.raises(DataError, match="--classes"):
+        asd_convert.evaluate(tmp_path / "model.asd", drawn)
 
 
 class Trap:

@@ -37,6 +37,12 @@ def test_a_video_gives_a_line_for_each_frame(bundle, video):
     assert len(json_lines(run("asd-run", "camera", bundle, "--source", video, "--frames=3"))) == 3
 
 
+def test_bench_times_a_video_and_its_empty_frames(bundle, video):
+    report = json.loads(run("asd-run", "bench", bundle, "--source", video, "--json").stdout)
+    assert (report["runs"], report["unscored"], list(report["unscored_ms"])) == (12, {"no_face": 2}, ["no_face"])
+    assert "not allowed with" in run("asd-run", "bench", bundle, "photo.jpg", "--source", video, code=2).stderr
+
+
 def test_the_video_example(bundle, video):
     assert (
         run("python", ROOT / "examples/score_video.py", bundle, video).stdout

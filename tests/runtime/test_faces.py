@@ -81,6 +81,12 @@ def test_mtcnn_finds_a_small_face_in_a_large_photo():
     assert 2500 < found.box.left < found.box.right < 2820
 
 
+@pytest.mark.parametrize("height", [12, 74, 76, 138, 204])
+def test_mtcnn_scans_in_strips_what_it_would_scan_whole(height):
+    finder, pixels = stage("mtcnn"), np.random.default_rng(height).integers(0, 256, (height, 30, 3), np.uint8)
+    np.testing.assert_allclose(finder._scan(pixels), finder.networks["pnet"](pixels[None])[0][0], atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_geometry_ignores_position_size_and_roll(seed):
     random = np.random.default_rng(seed)

@@ -112,7 +112,10 @@ def weights_key(weights: Any) -> Any:
     if not is_file(weights):
         return weights
     if Path(weights).suffix.lower() in _PICKLES:
-        raise WeightsError(f"{weights} is a pickle, which can run code: save it as safetensors, .keras, .skops or .npz")
+        raise WeightsError(
+            f"{weights} is a pickle, which can run code: have its author save a classifier with skops.io.dump, "
+            "a backbone as safetensors or .keras, and arrays with numpy.savez"
+        )
     try:
         return file_sha256(weights)
     except OSError as error:

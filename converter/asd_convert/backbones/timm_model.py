@@ -62,11 +62,15 @@ class TimmModel(SourceModel):
             state = safetensors.torch.load_file(weights)
         else:
             state = torch.load(weights, map_location="cpu", weights_only=True)  # tensors only, no objects
-            state = state.get("state_dict", state.get("model", state))
-        heads = tuple(f"{name}." for name in np.atleast_1d(classifier or []))
-        state = {key: value for key, value in timm.models.clean_state_dict(state).items() if not key.startswith(heads)}
+        state, heads = _unwrapped(state, self.module), tuple(f"{name}." for name in np.atleast_1d(classifier or []))
+        state = {key: value for key, value in state.items() if not key.startswith(heads)}
         if isinstance(self.module, VisionTransformer) and "pos_embed" in state:
             state = timm.models.vision_transformer.checkpoint_filter_fn(state, self.module)  # for another crop size
+        if missing := dict(self.module.named_parameters()).keys() - state.keys():
+            raise WeightsError(
+                f"the weights lack {len(missing)} tensors of {self.info.name}, such as {min(missing)}: "
+                "name the architecture that they were trained in, as timm:NAME"
+            )
         self.module.load_state_dict(state)
 
     def _check_same_as(self, original: Any) -> None:
@@ -125,6 +129,22 @@ class TimmModel(SourceModel):
             loss(classifier(self.module(self._planes(pixels))), torch.from_numpy(labels)).backward()
             optimizer.step()
         self.module.requires_grad_(False)
+
+
+def _unwrapped(saved: dict[str, Any], module: torch.nn.Module) -> dict[str, Any]:
+    """The state dict in a training checkpoint, without the prefix that a wrapper gave all its keys."""
+    first = next(iter(module.state_dict()))
+    inner = {
+        key: own for key, own in saved.items() if isinstance(own, dict) and any(str(k).endswith(first) for k in own)
+    }
+    names: list[str] = [name for name in ("state_dict", "model") if name in inner][:1] or list(inner)
+    if len(names) > 1:
+        raise WeightsError(f"the file holds several models ({', '.join(names)}): save the right one's state dict alone")
+    state = timm.models.clean_state_dict(inner[names[0]] if names else saved)
+    prefix = min((key.removesuffix(first) for key in state if key.endswith(first)), key=len, default="")
+    if not all(key.startswith(prefix) for key in state):  # the other layers may have shaped the features
+        raise WeightsError(f"the file holds layers beside {prefix}*: save the backbone's own state dict")
+    return {key.removeprefix(prefix): value for key, value in state.items()}
 
 
 class _WithNormalisation(torch.nn.Module):

@@ -27,6 +27,8 @@ def add_photos(crops: Crops, samples: list[Sample]) -> tuple[Array, dict[int, st
                 f"the class {samples[index].label!r} has no usable photo ({samples[index].path}: {reason}): "
                 "add photos with one clear face, or pass --set face=none if they are already cropped"
             )
+    if skipped:
+        log.info("  %d have no usable face; they are listed at the end", len(skipped))
     return np.flatnonzero(np.array(outcomes) == "ok"), skipped
 
 

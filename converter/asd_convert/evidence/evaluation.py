@@ -112,11 +112,8 @@ def evaluate(
 def unseen_rows(samples: list[Sample], known: Array, complete: bool) -> Array:
     """Where the record cannot tell what was fitted on, the data's own train and valid splits are left out too."""
     left_out = known | (np.isin([sample.split for sample in samples], ("train", "valid")) & (not complete))
-    log.info(
-        "%d of %d photos were used to make the model, or are related to such, and are left out",
-        left_out.sum(),
-        len(samples),
-    )
+    if count := left_out.sum():
+        log.info("%d of %d photos made the model, or are related to those, and are left out", count, len(samples))
     return np.flatnonzero(~left_out)
 
 

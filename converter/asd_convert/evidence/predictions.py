@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -40,7 +41,9 @@ class Predictions:
 def class_indices(samples: list[Sample], classes: list[str]) -> Array:
     for name in classes_of(samples):
         if name not in classes:
-            raise DataError(f"the bundle has no class {name!r}: {suggestion(name, classes)}")
+            rename = f"label the photos {', '.join(classes)}, or name an imported model's classes with --classes"
+            misspelt = difflib.get_close_matches(name.lower(), [own.lower() for own in classes])
+            raise DataError(f"the bundle has no class {name!r}: {suggestion(name, classes) if misspelt else rename}")
     return np.array([classes.index(sample.label) for sample in samples])
 
 

@@ -1,13 +1,15 @@
-"""A fitted scikit-learn SVC, or a bag of them, as arrays. What cannot be matched exactly is refused by name."""
+"""A scikit-learn SVC, a bag of them or a linear classifier, as arrays. What cannot be matched is refused by name."""
 
 from __future__ import annotations
 
 import itertools
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.ensemble import BaggingClassifier
-from sklearn.svm import SVC
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeClassifier, SGDClassifier
+from sklearn.svm import SVC, LinearSVC
 
 from asd_convert.errors import WeightsError
 from asd_convert.heads import Fitted
@@ -15,10 +17,16 @@ from asd_runtime.arrays import Array
 from asd_runtime.heads import HeadSpec
 
 _RULE = "the class with most of the members' votes; in a tie, the one listed first"
+_LINEAR = (LinearSVC, LogisticRegression, LogisticRegressionCV, RidgeClassifier, SGDClassifier)
 
 
 def svm_head(model: Any, inputs: list[str]) -> Fitted:
-    members = _members(model)
+    if type(model) not in (SVC, BaggingClassifier, *_LINEAR):
+        hint = "use an SVC, a BaggingClassifier of them, or a linear classifier such as LogisticRegression"
+        _refuse(type(model).__name__, "pass its best_estimator_" if hasattr(model, "best_estimator_") else hint)
+    if not hasattr(model, "classes_"):
+        _refuse(f"an unfitted {type(model).__name__}", "fit it first")
+    members = [_as_pairs(model)] if type(model) in _LINEAR else _members(model)
     width, pairs = model.n_features_in_, list(itertools.combinations(range(len(model.classes_)), 2))
     bagged = isinstance(model, BaggingClassifier)
     columns = model.estimators_features_ if bagged else [np.arange(width)]
@@ -63,16 +71,29 @@ def _refuse(what: str, remedy: str) -> NoReturn:
     raise WeightsError(f"{what} is not supported: {remedy}")
 
 
+def _as_pairs(model: Any) -> Any:
+    """A linear classifier as the SVC with its labels: the class with the highest output wins all its pairs."""
+    if not isinstance(model.coef_, np.ndarray):
+        _refuse(f"a sparse {type(model).__name__}", "call its densify()")
+    count, weights = len(model.classes_), np.atleast_2d(model.coef_).astype(np.float64)
+    biases = np.broadcast_to(model.intercept_, len(weights))
+    if count == 2:  # one output, for the second class
+        weights, biases = np.vstack([0 * weights, weights]), np.append(0, biases)
+    sign, (first, second) = -1 if count == 2 else 1, np.triu_indices(count, 1)
+    return SimpleNamespace(
+        classes_=model.classes_,
+        support_vectors_=weights,
+        n_support_=np.ones(count, int),
+        dual_coef_=sign * (2 * np.tri(count - 1, count) - 1),
+        intercept_=sign * (biases[first] - biases[second]),
+        kernel="linear",
+        degree=1,
+        coef0=0,
+        _gamma=1,
+    )
+
+
 def _members(model: Any) -> list[Any]:
-    if type(model) not in (SVC, BaggingClassifier):
-        hint = (
-            "pass its best_estimator_"
-            if hasattr(model, "best_estimator_")
-            else "use an SVC, or a BaggingClassifier of them"
-        )
-        _refuse(type(model).__name__, hint)
-    if not hasattr(model, "classes_"):
-        _refuse(f"an unfitted {type(model).__name__}", "fit it first")
     members = model.estimators_ if isinstance(model, BaggingClassifier) else [model]
     for member in members:
         if type(member) is not SVC:

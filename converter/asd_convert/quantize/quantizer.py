@@ -6,6 +6,7 @@ from collections.abc import Set
 
 import numpy as np
 
+from asd_convert.files import sha256
 from asd_convert.graph.channels import rescale, trace_lanes
 from asd_convert.graph.ir import CONVOLUTIONS, COPYING, WEIGHTED, Graph, Node
 from asd_convert.graph.scheme import Grid, Int8Weights, Scheme
@@ -33,7 +34,7 @@ class Quantizer:
         self._statistics = gather(graph, calibration)
         self._ranges = widen(graph, self._statistics.ranges, leverage(graph, calibration), mixed)
         self._lanes = trace_lanes(graph, through_depthwise=False)
-        self._rounded: dict[tuple[str, bytes], Int8Weights] = {}
+        self._rounded: dict[tuple[str, str], Int8Weights] = {}
         shapes = graph.shapes()
         self.candidates = frozenset(
             node.name
@@ -88,7 +89,7 @@ class Quantizer:
         if node.op != "linear":
             # Engines need the bias to fit 32 bits, and the requantization factor to be a normal number.
             smallest = (smallest + grids[node.name].step * 2.0**-24) / grids[node.inputs[0]].step
-        key = node.name, node.weight.tobytes() + smallest.tobytes()
+        key = node.name, sha256(node.weight.tobytes() + smallest.tobytes())
         if key not in self._rounded:
             taps = node.kernel[0] * node.kernel[1]
             gain = (incoming[:, None] if node.op == "depthwise" else np.tile(incoming, taps)[None]).astype(np.float32)

@@ -71,10 +71,11 @@ def _round_in_turn(exact: Array, covariance: Array, *, limit_pairs: bool) -> Arr
 
 def _handover(covariance: Array) -> Array:
     """[groups, from, to]: the share of one tap's error that a later tap should absorb."""
-    matrix = torch.from_numpy(covariance).double()
+    matrix = torch.tensor(covariance, dtype=torch.float64)
     level = matrix.diagonal(dim1=1, dim2=2).mean(1).clamp_min(1e-30)[:, None, None]
-    matrix = matrix / level + _DAMPING * torch.eye(matrix.shape[1])
+    matrix.div_(level).add_(_DAMPING * torch.eye(matrix.shape[1]))
     # Factoring the reversed matrix gives the inverse's Cholesky factor without forming the inverse.
-    upper = torch.linalg.cholesky(matrix.flip(1, 2)).flip(1, 2).float()
+    matrix = matrix.flip(1, 2)
+    upper = torch.linalg.cholesky(matrix).float().flip(1, 2)
     factor = torch.linalg.solve_triangular(upper, torch.eye(matrix.shape[1]), upper=True)
     return np.asarray(factor / factor.diagonal(dim1=1, dim2=2)[..., None])

@@ -36,7 +36,7 @@ def checks_section(title: str, checks: list[Check], *notes: str) -> Section:
 
 def gate_section(gate: GateReport) -> Section:
     subjects = f"{gate.subjects} distinct subjects" if gate.subjects else "an unknown number of subjects"
-    note = f"{gate.photos} photos, varied from {gate.originals} of {subjects}, against the float models."
+    note = f"{gate.photos} photos, varied from {gate.originals} originals of {subjects}, against the float models."
     return checks_section("Gate", gate.checks, note)
 
 

@@ -83,7 +83,9 @@ class Mtcnn(FaceStage):
         strips = []
         for first in range(0, count, rows):
             start = min(first, count - rows)
-            strips.append(self.networks["pnet"](pixels[None, 2 * start : 2 * (start + rows) + 10])[0][0, first - start :])
+            strips.append(
+                self.networks["pnet"](pixels[None, 2 * start : 2 * (start + rows) + 10])[0][0, first - start :]
+            )
         return np.concatenate(strips)
 
     def _refine(self, pyramid: _Pyramid, proposals: list[Array], found: list[Array]) -> list[Array]:
