@@ -25,6 +25,8 @@ from asd_convert.graph.write import canonical_onnx
 from asd_convert.learn.training import seeded
 from asd_runtime.arrays import Array
 
+_USUAL_KEYS = ["state_dict", "model"]  # of the weights in a training checkpoint
+
 
 class TimmModel(SourceModel):
     suffix = ".safetensors"
@@ -137,7 +139,7 @@ def _unwrapped(saved: dict[str, Any], module: torch.nn.Module) -> dict[str, Any]
     inner = {
         key: own for key, own in saved.items() if isinstance(own, dict) and any(str(k).endswith(first) for k in own)
     }
-    names: list[str] = [name for name in ("state_dict", "model") if name in inner][:1] or list(inner)
+    names = [name for name in _USUAL_KEYS if name in inner][:1] or list(inner)
     if len(names) > 1:
         raise WeightsError(f"the file holds several models ({', '.join(names)}): save the right one's state dict alone")
     state = timm.models.clean_state_dict(inner[names[0]] if names else saved)
