@@ -90,7 +90,7 @@ def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[b
         else:
             index = (failed + passed) // 2
         candidate, error = attempt(ladder[index])
-        if error > budget.limit and ladder[index].int8:
+        if not error <= budget.limit and ladder[index].int8:  # NaN fails too
             failed, correction = index, error / max(ladder[index].error, 1e-9)
         else:
             passed, content = index, candidate
