@@ -39,7 +39,7 @@ def source(name: str) -> SourceModel:
 
 def ours(name: str) -> dict[str, Route]:
     def make(precision: str, file_format: str) -> bytes:
-        # Random weights would send most layers back to float; the plain INT8 scheme is what can be timed.
+        # Any real limit would send most layers of a random network back to float.
         limit, photos = (10 if name in RANDOM_WEIGHTS else 0.1), calibration_folder() if precision == "int8" else None
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"model.{file_format}")

@@ -67,7 +67,14 @@ def convert(
         return asdict(converted), {"graph": content}
 
     arrays = [*source.arrays(), pictures.calibration, pictures.search]
-    options = [file_format, precision, target.per_channel_dynamic, asdict(budget), source.structure()]
+    options = [
+        file_format,
+        precision,
+        target.per_channel_dynamic,
+        target.int8_scores,
+        asdict(budget),
+        source.structure(),
+    ]
     inputs = [asdict(source.info), [sha256(array.tobytes()) for array in arrays], options]
     fields, members = cached(f"converting {source.info.name}", inputs, make)
     return members["graph"], Converted(**fields)
@@ -151,7 +158,9 @@ class _Conversion:
         if precision != "int8":
             return self.write(graph, Scheme(half_weights=precision == "fp16")), Converted(precision, count)
         onnx = self.file_format == "onnx"
-        quantizer = Quantizer(graph, self.pictures.calibration, limit_pairs=onnx)
+        quantizer = Quantizer(
+            graph, self.pictures.calibration, limit_pairs=onnx, int8_scores=self.target.int8_scores and not onnx
+        )
         linear = {node.name for node in graph.nodes if node.op == "linear"}
         per_token = per_token_layers(graph) if onnx else linear
         found = search(quantizer, self.pictures.search, self.expected, per_token, budget, self.write, self.features)

@@ -24,6 +24,7 @@ class Target:
     formats: tuple[str, ...] = ("tflite", "onnx")
     slow_int8: tuple[str, ...] = ()  # formats whose INT8 kernels do not beat float here
     per_channel_dynamic: bool = True  # tflite-runtime 2.14 computes such layers wrongly
+    int8_scores: bool = True  # in attention; XNNPACK runs them from LiteRT 2.0 on
 
     def precision(self, file_format: str, asked: str | None) -> str:
         """The precision to build: the one asked for, or else the fastest."""
@@ -59,7 +60,9 @@ TARGETS = {
         Target("pi5", "arm64", "cortex-a76", 1024),
         Target("pi4", "arm64", "cortex-a72", 1024),
         Target("pi-zero2", "arm64", "cortex-a53", 512),
-        Target("pi-32bit", "armhf", "cortex-a7", 512, formats=("tflite",), per_channel_dynamic=False),
+        Target(
+            "pi-32bit", "armhf", "cortex-a7", 512, formats=("tflite",), per_channel_dynamic=False, int8_scores=False
+        ),
         Target("x86-64-vnni", "amd64"),
         Target("x86-64-avx2", "amd64", "Haswell", slow_int8=("tflite",)),
     )

@@ -14,6 +14,7 @@ from asd_convert.graph.write import write_graph
 from asd_convert.metrics import feature_error
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.budget import Budget
+from asd_convert.quantize.census import count_multiply_adds
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.rounding import round_weights
@@ -98,6 +99,28 @@ def test_rewrites_are_exact_and_int8_is_close(seed, file_format):
         )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_int8_scores_survive_uneven_and_offset_keys(seed):
+    random, graph = np.random.default_rng(seed), Graph((1, 24, 24, 3), "uint8")
+    tokens = graph.add("patches", graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -120)), window=(4, 4))
+    uneven = 10 ** random.uniform(-2, 2, 16)
+    query, key, value = (
+        graph.add("linear", tokens, weight=gain.reshape(-1, 1, 1, 1) * random.normal(size=(16, 1, 1, 48)), bias=bias)
+        for gain, bias in ((uneven / 600, np.zeros(16)), (1 / uneven / 600, 50 / uneven), (np.ones(16), np.zeros(16)))
+    )
+    mixed = graph.add("attention", query, key, value, heads=2)
+    graph.nodes[-4].bias += uneven  # the class token starts empty, and would otherwise ask for nothing
+    graph.outputs = [graph.add("flatten", graph.add("first_token", mixed))]
+    unseen, quantizer = pictures(1, 16), Quantizer(graph, pictures(0, 48), limit_pairs=False, int8_scores=True)
+    expected = features(graph, unseen)
+    assert feature_error(features(quantizer.graph, unseen), expected) < 1e-4
+    content = write_graph(*quantizer.quantize({mixed}), "tflite")
+    assert 1e-3 < feature_error(run_file(content, "tflite", unseen), expected) < 0.06
+    plain = plans(graph, {mixed}, rate(*quantizer.quantize({mixed}), unseen, 1e-9, set()))[0]
+    total, int8 = count_multiply_adds(content, "tflite")
+    assert plain.int8_share == pytest.approx(int8 / total)
+
+
 def test_the_most_harmful_layer_goes_to_float_first():
     graph = simplify(random_network(0))
     quantizer = Quantizer(graph, pictures(0, 16), limit_pairs=False)
@@ -121,6 +144,11 @@ def test_the_search_stays_within_its_limit_and_takes_back_an_overshoot(seed):
     plan, content = settle(ladder, Budget(0.1, 1, 0.1), lambda own: (repr(own), measured[ladder.index(own)]))
     assert content == repr(plan)
     assert 0.06 < measured[ladder.index(plan)] <= 0.1
+
+
+def test_the_search_never_settles_on_nan():
+    ladder = [Plan(frozenset({"layer"}), 0.01, 1), Plan(frozenset(), 0, 0)]
+    assert settle(ladder, Budget(0.1, 1, 0.1), lambda own: (b"file", np.nan if own.int8 else 0))[0] is ladder[1]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -10,8 +10,8 @@ from torch.nn import functional
 from asd_convert.graph.ir import INPUT, Graph, Node
 from asd_runtime.arrays import Array
 
-# Called with a node, its first input, and its result before the activation.
-Observer = Callable[[Node, torch.Tensor, torch.Tensor], None]
+# Called with a node, its inputs, and its result before the activation.
+Observer = Callable[[Node, list[torch.Tensor], torch.Tensor], None]
 
 
 def run(graph: Graph, images: torch.Tensor, observe: Observer | None = None) -> torch.Tensor:
@@ -22,7 +22,7 @@ def run(graph: Graph, images: torch.Tensor, observe: Observer | None = None) -> 
         inputs = [values[name] for name in node.inputs]
         result = _compute(node, inputs)
         if observe:
-            observe(node, inputs[0], result)
+            observe(node, inputs, result)
         values[node.name] = activate(result, node.activation)
         for name in set(node.inputs) - set(graph.outputs):
             if last_reader[name] is node:
@@ -39,6 +39,10 @@ def activate(values: torch.Tensor, activation: str | None) -> torch.Tensor:
 def padded(node: Node, values: torch.Tensor, fill: float = 0.0) -> torch.Tensor:
     top, left, bottom, right = node.pads
     return functional.pad(values, (0, 0, left, right, top, bottom), value=fill) if any(node.pads) else values
+
+
+def by_head(node: Node, tokens: torch.Tensor) -> torch.Tensor:
+    return tokens.unflatten(-1, (node.heads, -1)).transpose(1, 2)
 
 
 def apply_weights(node: Node, values: torch.Tensor, weight: Array, bias: Array) -> torch.Tensor:
@@ -88,6 +92,6 @@ def _compute(node: Node, inputs: list[torch.Tensor]) -> torch.Tensor:
         case "gelu":
             return functional.gelu(x)
         case "attention":
-            query, key, value = (part.unflatten(-1, (node.heads, -1)).transpose(1, 2) for part in inputs)
+            query, key, value = (by_head(node, part) for part in inputs)
             return functional.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
     raise ValueError(f"unknown operation {node.op}")

@@ -42,10 +42,19 @@ class Int8Weights:
 
 
 @dataclass(frozen=True)
+class ScoreGrids:
+    """For an attention whose scores are computed in INT8."""
+
+    operands: Grid  # queries and keys
+    scores: Grid
+
+
+@dataclass(frozen=True)
 class Scheme:
     """Nodes in `static` read and write 8-bit tensors. Other nodes in `weights` quantize their input on the fly."""
 
     static: frozenset[str] = frozenset()
     grids: dict[str, Grid] = field(default_factory=dict)
     weights: dict[str, Int8Weights] = field(default_factory=dict)
+    attention: dict[str, ScoreGrids] = field(default_factory=dict)
     half_weights: bool = False

@@ -19,7 +19,7 @@ _ACTIVATIONS = {
     "relu6": schema.ActivationFunctionType.RELU6,
 }
 # Operator versions, from tflite/tools/versioning/op_version.cc. An older engine refuses a newer one.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "QUANTIZE": 1}
+_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "QUANTIZE": 1, "RESHAPE": 1}
 _DEFAULT_INT8_VERSION = 2
 _HALF_DEQUANTIZE_VERSION = 3
 _LINEAR_VERSIONS = {"float": 5, "per-tensor": 9, "per-channel": 12}
@@ -128,10 +128,11 @@ class _Writer:
         return tuple(self.body.tensors[index].shape)
 
     def reshape(self, x: int, *shape: int) -> int:
-        return self.op("RESHAPE", [x, self.integers(shape)], shape)
+        return self.op("RESHAPE", [x, self.integers(shape)], shape, self.grid_of.get(x))
 
     def transpose(self, x: int, *order: int) -> int:
-        return self.op("TRANSPOSE", [x, self.integers(order)], tuple(self.shape_of(x)[axis] for axis in order))
+        shape = tuple(self.shape_of(x)[axis] for axis in order)
+        return self.op("TRANSPOSE", [x, self.integers(order)], shape, self.grid_of.get(x))
 
     def mean(self, x: int, axes: list[int], shape: Shape) -> int:
         return self.op("MEAN", [x, self.integers(axes)], shape, options=schema.ReducerOptionsT(keepDims=True))
@@ -198,12 +199,16 @@ class _Writer:
 
     def attention(self, node: Node, inputs: list[int]) -> int:
         _, askers, width = self.shapes[node.name]
+        if grids := self.scheme.attention.get(node.name):
+            inputs = [*(self.op("QUANTIZE", [x], self.shape_of(x), grids.operands) for x in inputs[:2]), inputs[2]]
         query, key, value = (
             self.transpose(self.reshape(x, self.shape_of(x)[1], node.heads, width // node.heads), 1, 0, 2)
             for x in inputs
         )
         shape = (node.heads, askers, self.shape_of(key)[1])
-        scores = self.op("BATCH_MATMUL", [query, key], shape, options=schema.BatchMatMulOptionsT(adjY=True))
+        options = schema.BatchMatMulOptionsT(adjY=True)
+        scores = self.op("BATCH_MATMUL", [query, key], shape, grids.scores if grids else None, options)
+        scores = self.op("DEQUANTIZE", [scores], shape) if grids else scores
         shares = self.op("SOFTMAX", [scores], shape, options=schema.SoftmaxOptionsT(beta=1.0))
         mixed = self.op("BATCH_MATMUL", [shares, value], self.shape_of(query), options=schema.BatchMatMulOptionsT())
         return self.reshape(self.transpose(mixed, 1, 0, 2), 1, askers, width)

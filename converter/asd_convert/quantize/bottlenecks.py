@@ -70,7 +70,7 @@ def _measure(graph: Graph, names: set[str], images: Array) -> tuple[dict[str, Ar
         rows = gradient.flatten(0, -2)
         leverages[name] = leverages.get(name, 0) + (rows.T @ rows).double().numpy()
 
-    def observe(node: Node, _: torch.Tensor, result: torch.Tensor) -> None:
+    def observe(node: Node, _: list[torch.Tensor], result: torch.Tensor) -> None:
         if node.name in names:
             rows = result.detach().flatten(0, -2).double()
             batches[node.name].append((rows.mean(0).numpy(), (rows.T @ rows / len(rows)).numpy()))

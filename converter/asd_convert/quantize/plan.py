@@ -18,12 +18,12 @@ from asd_convert.graph.ir import COPYING, INPUT, Graph
 from asd_convert.quantize.sensitivity import Sensitivity
 
 # The unit is one float multiply-add in a dense layer.
-_SAVED_PER_MULTIPLY_ADD = {"conv": 0.5, "linear": 0.5, "depthwise": 1.5}
+_SAVED_PER_MULTIPLY_ADD = {"conv": 0.5, "linear": 0.5, "attention": 0.5, "depthwise": 1.5}
 _SAVED_PER_VALUE = 4.0  # a quarter of the memory traffic
 _CONVERSION_PER_VALUE = 8.0
 _SHARE_STEP = 0.01
 _UNCUTTABLE = 2**29
-_EXCHANGE_RATES = np.geomspace(1e-1, 1e6, 140)  # the graph's whole saving, per unit of squared error
+_EXCHANGE_RATES = [0.0, *np.geomspace(1e-1, 1e6, 140)]  # the graph's whole saving, per unit of squared error
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Plan:
 
 def plans(graph: Graph, candidates: Set[str], sensitivity: Sensitivity) -> list[Plan]:
     """The best plans, from the fastest to the most exact. The last is all float."""
-    counts, users = graph.multiply_adds(), _users(graph)
+    counts, total, users = _int8_multiply_adds(graph), sum(graph.multiply_adds().values()), _users(graph)
     cut = _cutter(graph, candidates, sensitivity)
 
     def plan(int8: frozenset[str]) -> Plan:
         squared = sum(error for name, error in sensitivity.layers.items() if name in int8)
         squared += sum(error for name, error in sensitivity.tensors.items() if int8 & users[name])
-        return Plan(int8, math.sqrt(squared), sum(counts[name] for name in int8) / sum(counts.values()))
+        return Plan(int8, math.sqrt(squared), sum(counts[name] for name in int8) / total)
 
     cuts = [plan(int8) for int8 in dict.fromkeys([*map(cut, _EXCHANGE_RATES), frozenset()])]
     ladder = cuts[:1]
@@ -57,6 +57,12 @@ def plans(graph: Graph, candidates: Set[str], sensitivity: Sensitivity) -> list[
     return ladder
 
 
+def _int8_multiply_adds(graph: Graph) -> dict[str, int]:
+    """Those of each node that can run in INT8: of an attention, only the scores."""
+    counts = graph.multiply_adds()
+    return {node.name: counts[node.name] // (2 if node.op == "attention" else 1) for node in graph.nodes}
+
+
 def _users(graph: Graph) -> dict[str, set[str]]:
     """For each tensor: the nodes that round it, if any one of them is INT8."""
     users = {node.name: {node.name} for node in graph.nodes}
@@ -68,7 +74,7 @@ def _users(graph: Graph) -> dict[str, set[str]]:
 
 def _cutter(graph: Graph, candidates: Set[str], sensitivity: Sensitivity) -> Callable[[float], frozenset[str]]:
     """Vertices on the source's side run in INT8. An edge costs its capacity if it leads from INT8 to float."""
-    counts, readers, users, shapes = graph.multiply_adds(), graph.consumers(), _users(graph), graph.shapes()
+    counts, readers, users, shapes = _int8_multiply_adds(graph), graph.consumers(), _users(graph), graph.shapes()
     sizes = {name: math.prod(shape) for name, shape in shapes.items()}
     source, sink = 0, 1
     vertex = {INPUT: sink} | {

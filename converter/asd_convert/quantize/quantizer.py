@@ -11,6 +11,7 @@ from asd_convert.graph.channels import rescale, trace_lanes
 from asd_convert.graph.ir import CONVOLUTIONS, COPYING, WEIGHTED, Graph, Node
 from asd_convert.graph.scheme import Grid, Int8Weights, Scheme
 from asd_convert.progress import progress
+from asd_convert.quantize.attention import balance_attention
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
@@ -28,7 +29,8 @@ _WEIGHTS_SHARE = 0.15
 class Quantizer:
     """Convolutional parts become static INT8; linear layers, which follow norms, become dynamic INT8."""
 
-    def __init__(self, graph: Graph, calibration: Array, *, limit_pairs: bool) -> None:
+    def __init__(self, graph: Graph, calibration: Array, *, limit_pairs: bool, int8_scores: bool = False) -> None:
+        graph, self._attention = balance_attention(graph, calibration) if int8_scores else (graph, {})
         graph, mixed = rebase_bottlenecks(graph, calibration)
         self.graph, self._limit_pairs = graph, limit_pairs
         self._statistics = gather(graph, calibration)
@@ -39,19 +41,22 @@ class Quantizer:
         self.candidates = frozenset(
             node.name
             for node in graph.nodes
-            if node.op == "linear" or (node.op in _STATIC and len(shapes[node.name]) == 4)
+            if node.op == "linear"
+            or node.name in self._attention
+            or (node.op in _STATIC and len(shapes[node.name]) == 4)
         )
 
     def quantize(self, chosen: Set[str]) -> tuple[Graph, Scheme]:
         """The rescaled graph, and its scheme with the `chosen` candidates in INT8."""
-        static = [node for node in self.graph.nodes if node.name in chosen and node.op != "linear"]
+        static = [node for node in self.graph.nodes if node.name in chosen and node.op in _STATIC]
         eight_bit = {name for node in static for name in (node.name, *node.inputs)}
         gains = self._gains(eight_bit, chosen)
         graph = rescale(self.graph, gains)
         grids = self._grids(static, eight_bit, gains)
         layers = [node for node in graph.nodes if node.name in chosen and node.op in WEIGHTED]
         weights = {node.name: self._round(node, gains[node.inputs[0]], grids) for node in progress(layers, "rounding")}
-        return graph, Scheme(frozenset(node.name for node in static), grids, weights)
+        attention = {name: own for name, own in self._attention.items() if name in chosen}
+        return graph, Scheme(frozenset(node.name for node in static), grids, weights, attention)
 
     def _gains(self, eight_bit: Set[str], chosen: Set[str]) -> dict[str, Array]:
         """Stretch each lane to the full range, which gives every channel the whole grid."""

@@ -15,7 +15,7 @@ import torch
 
 from asd_convert.graph import execute
 from asd_convert.graph.ir import COPYING, Graph, Node
-from asd_convert.graph.scheme import Scheme
+from asd_convert.graph.scheme import Grid, Scheme, ScoreGrids
 from asd_convert.progress import progress
 from asd_runtime.arrays import Array
 
@@ -40,12 +40,13 @@ def rate(graph: Graph, scheme: Scheme, images: Array, variance: float, per_token
         by_channel = (gradient * change).flatten(1, -2).sum(1)
         account[name] += float(by_channel.square().sum()) / float(variance * len(images))
 
-    def observe(node: Node, source: torch.Tensor, result: torch.Tensor) -> None:
-        changes = []
+    def observe(node: Node, inputs: list[torch.Tensor], result: torch.Tensor) -> None:
+        changes, source = [], inputs[0]
         with torch.no_grad():
             if node.op not in COPYING and (grid := scheme.grids.get(node.name)):
-                kept = (result / grid.step).round_().clamp_(-grid.zero, 255 - grid.zero).mul_(grid.step)
-                changes.append((found.tensors, kept - result))
+                changes.append((found.tensors, _rounded(result, grid) - result))
+            if grids := scheme.attention.get(node.name):
+                changes.append((found.layers, _attend_rounded(node, inputs, grids) - result))
             if weights := scheme.weights.get(node.name):
                 seen = _rounded_on_the_fly(source, node.name in per_token) if node.op == "linear" else source
                 changes.append(
@@ -65,7 +66,7 @@ def leverage(graph: Graph, images: Array) -> dict[str, Array]:
     def credit(name: str, gradient: torch.Tensor) -> None:
         found[name] = found.get(name, 0) + gradient.square().flatten(0, -2).sum(0).double().numpy()
 
-    def observe(node: Node, _: torch.Tensor, result: torch.Tensor) -> None:
+    def observe(node: Node, _: list[torch.Tensor], result: torch.Tensor) -> None:
         if result.ndim == 4 and node.op not in COPYING:
             result.register_hook(functools.partial(credit, node.name))
 
@@ -78,6 +79,16 @@ def backpropagate(graph: Graph, images: Array, observe: execute.Observer, label:
     for batch in progress(torch.from_numpy(images[:_IMAGES]).float().split(_BATCH), label):
         features = execute.run(graph, batch.clone().requires_grad_(), observe)
         features.backward(torch.randint(2, features.shape, generator=generator) * 2.0 - 1)
+
+
+def _rounded(values: torch.Tensor, grid: Grid) -> torch.Tensor:
+    return (values / grid.step).round_().clamp_(-grid.zero, 255 - grid.zero).mul_(grid.step)
+
+
+def _attend_rounded(node: Node, inputs: list[torch.Tensor], grids: ScoreGrids) -> torch.Tensor:
+    query, key, value = (execute.by_head(node, part) for part in inputs)
+    scores = _rounded(_rounded(query, grids.operands) @ _rounded(key, grids.operands).mT, grids.scores)
+    return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
 
 
 def _rounded_on_the_fly(values: torch.Tensor, per_token: bool) -> torch.Tensor:

@@ -40,11 +40,11 @@ def gather(graph: Graph, images: Array) -> Statistics:
         low, high = extremes.get(name, rows[:1].expand(2, -1))
         extremes[name] = torch.stack([rows.amin(0).minimum(low), rows.amax(0).maximum(high)])
 
-    def observe(node: Node, source: torch.Tensor, result: torch.Tensor) -> None:
+    def observe(node: Node, inputs: list[torch.Tensor], result: torch.Tensor) -> None:
         if node.op not in COPYING:
             note_range(node.name, result)
         if node.op in WEIGHTED:
-            windows.setdefault(node.name, _WindowSums()).add(_sample_windows(node, source, generator))
+            windows.setdefault(node.name, _WindowSums()).add(_sample_windows(node, inputs[0], generator))
 
     with torch.no_grad():
         for batch in progress(torch.from_numpy(images).split(BATCH), "calibrating"):
