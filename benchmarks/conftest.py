@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 # Before any framework loads: every contender gets one thread.
 for _name in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP"):
@@ -29,7 +30,8 @@ def one_core() -> Iterator[None]:
     """Also holds child processes and libraries that ignore thread settings to one core."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
-    yield
+    with threadpool_limits(1):  # numpy loads with pytest's plugins, before the variables above are set
+        yield
     os.sched_setaffinity(0, cores)
 
 

@@ -19,7 +19,7 @@ def warp(image: Image.Image, axes: Array, origin: Array, side: int, *, repeat_bo
     start, stop, size = np.floor(corners.min(0)) - 1, np.ceil(corners.max(0)) + 2, np.array(image.size)
     low = start.clip(0, size - 1) if repeat_border else np.maximum(start, -1)
     high = stop.clip(low + 1, size + (not repeat_border))
-    region = image.crop((*low.astype(int), *high.astype(int)))  # black outside the picture
+    region = image.crop((*low.astype(int).tolist(), *high.astype(int).tolist()))  # black outside the picture
     pixels = np.frombuffer(region.tobytes("raw", "RGBX"), "<u4")
     paths = 32 * axes[..., None] * np.arange(side)
     across, down = (paths[:, 0] + 32 * (origin - low)[:, None] + 0.5).astype(np.float32), paths[:, 1].astype(np.float32)
