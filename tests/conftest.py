@@ -2,8 +2,6 @@ import functools
 import os
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-if "PYTEST_XDIST_WORKER" in os.environ:  # workers share the cores
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import pytest
 from filelock import FileLock
@@ -13,6 +11,12 @@ import asd_runtime
 from asd_convert.cache import cache_folder
 from asd_convert.data.synthetic import EXPRESSIONS, draw_face, write_faces
 from tests.support import SHARED, SMALL, shared
+
+
+def pytest_configure(config):
+    """Workers share the cores. They must inherit this, since a plugin loads numpy before they read this file."""
+    if config.getoption("numprocesses", None):
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from asd_convert.backbones.registry import BACKBONES, find_architecture
 from asd_convert.backbones.source import load_source
 from asd_convert.conversion import run_file, source_features, tuned_graph
 from asd_convert.data.synthetic import sample_pixels
+from asd_convert.files import file_sha256, sha256
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import write_graph
 from asd_convert.metrics import feature_error
@@ -68,7 +69,7 @@ def test_the_command_writes_an_int8_file_and_then_takes_it_from_the_cache(file_f
     imports = run("python", "-X", "importtime", "-m", "asd_convert.cli", *command[1:]).stderr
     assert "taken from the cache" in imports
     assert not re.search(r"\| +(torch|tensorflow)$", imports, re.M)
-    assert path.read_bytes() == content
+    assert file_sha256(path) == sha256(content)
 
 
 def test_the_published_recipe_runs_from_a_nasnet_file(nasnet_file, drawn, face, tmp_path):

@@ -19,7 +19,7 @@ from asd_convert import CheckpointError, DataError, GateError, cli
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import identify, related
 from asd_convert.data.seen import read_seen
-from asd_convert.files import write_file
+from asd_convert.files import file_sha256, write_file
 from asd_convert.quantize import quantizer
 from asd_convert.targets import TARGETS
 from asd_runtime.bundle import read_bundle
@@ -32,7 +32,7 @@ def cold(tmp_path, monkeypatch):
 
 
 def test_the_same_inputs_give_the_same_bytes_from_another_folder_and_a_cold_cache(bundles, drawn, tmp_path, request):
-    expected = bundles("edlm").read_bytes()
+    expected = file_sha256(bundles("edlm"))
     request.getfixturevalue("cold")
     shutil.copytree(drawn.parent, tmp_path / "elsewhere")
     command = [
@@ -46,14 +46,14 @@ def test_the_same_inputs_give_the_same_bytes_from_another_folder_and_a_cold_cach
         *set_options(SMALL["edlm"]),
     ]
     report = json.loads(run("asd-convert", *command, "--junit=gate.xml", "--summary=gate.md", cwd=tmp_path).stdout)
-    assert (tmp_path / "model.asd").read_bytes() == expected
+    assert file_sha256(tmp_path / "model.asd") == expected
     assert report["gate"]["photos"] >= 300
     assert (report["gate"]["subjects"], report["photos"]) == (4, {"fitted": 48, "calibration": 48, "gate": 12})
     assert ElementTree.parse(tmp_path / "gate.xml").find("testsuite").attrib["failures"] == "0"
     assert "Gate: passed" in (tmp_path / "gate.md").read_text()
     imports = run("python", "-X", "importtime", "-m", "asd_convert.cli", *command, cwd=tmp_path).stderr
     assert not re.search(r"\| +(torch|tensorflow|sklearn)$", imports, re.M)
-    assert (tmp_path / "model.asd").read_bytes() == expected
+    assert file_sha256(tmp_path / "model.asd") == expected
 
 
 def test_the_gate_sees_no_subject_that_the_bundle_has_seen(bundle, drawn):
