@@ -105,7 +105,7 @@ def small_stage_rows(results: Results) -> Iterator[Row]:
 
 
 def build_rows(results: Results) -> Iterator[Row]:
-    for run in results("build"):
+    for run in sorted(results("build"), key=lambda run: run["photos"]):
         first, second = run["first"]["seconds"], run["ms"]["second build"] / 1000
         yield (
             run["name"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import sys
@@ -47,7 +46,8 @@ def test_many_photos(race: Race, name: str, tmp_path: Path) -> None:
     race(calls, 3, photos=len(photos))
 
 
-@pytest.mark.parametrize(("name", "photos"), [*itertools.product(recipes.PRETRAINED, (0, 2536)), ("edlm", 25360)])
+@pytest.mark.parametrize("name", recipes.PRETRAINED)
+@pytest.mark.parametrize("photos", [0, 2536, 25360])
 def test_build(race: Race, name: str, photos: int) -> None:
     """The first build, from an empty cache, is timed when the bundle is made."""
     built = Built(name, photos)
