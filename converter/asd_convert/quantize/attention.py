@@ -34,7 +34,7 @@ def balance_attention(graph: Graph, images: Array) -> tuple[Graph, dict[str, Sco
         _adjust(layers[node.inputs[1]], 1 / gain, -centre)
         best = (execute.by_head(node, query) @ execute.by_head(node, key).mT).amax(-1)
         grids[node.name] = ScoreGrids(
-            Grid(_HEADROOM * float((query_reach * gain).max()) / 127, 128),  # XNNPACK wants the keys symmetric
+            Grid(_HEADROOM * float((query_reach * gain).max()) / 127, 128),
             Grid.covering(float(best.min()) - _NEGLIGIBLE, _HEADROOM * float(best.max())),
         )
 
