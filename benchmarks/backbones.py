@@ -13,8 +13,8 @@ import numpy as np
 
 from asd_convert import convert_backbone
 from asd_convert.backbones.source import SourceModel, load_source
-from asd_convert.conversion import source_features
-from asd_convert.metrics import feature_error
+from asd_convert.conversion.convert import source_features
+from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.stock import quantize_stock
 from asd_runtime.arrays import Array
 from asd_runtime.engines import open_network

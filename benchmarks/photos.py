@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib import cbook
 from PIL import Image
 
-from asd_convert.data.augment import as_jpeg, roughened, vary
 from asd_convert.data.dataset import Sample, read_samples
 from asd_convert.data.extract import Crops, Shot
-from asd_convert.data.synthetic import write_faces
-from asd_convert.files import write_file
-from asd_convert.recipe import Recipe
+from asd_convert.pictures.augment import as_jpeg, roughened, vary
+from asd_convert.pictures.synthetic import write_faces
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.files import write_file
 from asd_runtime.arrays import Array
 from asd_runtime.threads import map_in_order, usable_cores
 

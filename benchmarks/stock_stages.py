@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import torch
 
-from asd_convert.face_graphs import landmarker_task
+from asd_convert.faces.graphs import landmarker_task
 from asd_convert.learn.dbn import Dbn
 from asd_convert.learn.fusion import Fusion
 from asd_convert.learn.lstm import Lstm

@@ -15,7 +15,7 @@ from asd_convert.data.rows import add_copies, add_photos
 from asd_convert.data.splits import set_aside
 from asd_convert.evidence.predictions import class_indices
 from asd_convert.heads import Table, ensemble
-from asd_convert.recipe_file import load_recipe
+from asd_convert.recipes.recipe_file import load_recipe
 from asd_runtime.bundle import read_bundle
 from benchmarks import recipes
 from benchmarks.photos import labels

@@ -1,5 +1,6 @@
 import functools
 import os
+from pathlib import Path
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
@@ -8,8 +9,8 @@ from filelock import FileLock
 
 import asd_convert
 import asd_runtime
-from asd_convert.cache import cache_folder
-from asd_convert.data.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.support.cache import cache_folder
 from tests.support import SHARED, SMALL, shared
 
 
@@ -21,7 +22,10 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    """A folder for the whole run, shared between parallel workers."""
+    """A folder for the whole run, shared between parallel workers. ASD_TEST_STORE keeps its bundles between runs."""
+    if kept := os.environ.get("ASD_TEST_STORE"):
+        Path(kept).mkdir(parents=True, exist_ok=True)
+        return Path(kept)
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 

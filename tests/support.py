@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from asd_convert.files import archived
+from asd_convert.support.files import archived
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared/data"

@@ -10,10 +10,10 @@ import pytest
 import asd_convert.cli
 import asd_runtime.cli
 from asd_convert.backbones.registry import BACKBONES
+from asd_convert.conversion.targets import TARGETS
 from asd_convert.heads import KINDS, head_module
-from asd_convert.recipe import Recipe
-from asd_convert.recipe_file import _hints, load_recipe
-from asd_convert.targets import TARGETS
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.recipes.recipe_file import _hints, load_recipe
 from tests.support import ROOT, run
 
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]}

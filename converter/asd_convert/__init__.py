@@ -9,40 +9,40 @@ from typing import TYPE_CHECKING, Any
 from asd_convert.errors import CheckpointError, DataError, GateError, RecipeError, UsageError, WeightsError
 
 if TYPE_CHECKING:
-    from asd_convert.backbone_file import convert_backbone as convert_backbone
-    from asd_convert.checkpoint import load_checkpoint as load_checkpoint
-    from asd_convert.demonstration import demo as demo
     from asd_convert.evidence.comparison import Thresholds as Thresholds
     from asd_convert.evidence.comparison import compare as compare
     from asd_convert.evidence.evaluation import evaluate as evaluate
-    from asd_convert.exporting import ExportOptions as ExportOptions
-    from asd_convert.exporting import build as build
-    from asd_convert.exporting import export as export
-    from asd_convert.fitting import fit as fit
-    from asd_convert.importing import import_models as import_models
-    from asd_convert.inspection import export_head as export_head
-    from asd_convert.inspection import inspect as inspect
+    from asd_convert.evidence.verification import verify as verify
     from asd_convert.reports.page import write_report as write_report
-    from asd_convert.signing import sign as sign
-    from asd_convert.verification import verify as verify
+    from asd_convert.workflows.backbone_file import convert_backbone as convert_backbone
+    from asd_convert.workflows.checkpoint import load_checkpoint as load_checkpoint
+    from asd_convert.workflows.demonstration import demo as demo
+    from asd_convert.workflows.exporting import ExportOptions as ExportOptions
+    from asd_convert.workflows.exporting import build as build
+    from asd_convert.workflows.exporting import export as export
+    from asd_convert.workflows.fitting import fit as fit
+    from asd_convert.workflows.importing import import_models as import_models
+    from asd_convert.workflows.inspection import export_head as export_head
+    from asd_convert.workflows.inspection import inspect as inspect
+    from asd_convert.workflows.signing import sign as sign
 
 # Imported on first use, so that `--help` loads no library.
 _MODULES = {
-    "ExportOptions": "exporting",
+    "ExportOptions": "workflows.exporting",
     "Thresholds": "evidence.comparison",
-    "build": "exporting",
+    "build": "workflows.exporting",
     "compare": "evidence.comparison",
-    "convert_backbone": "backbone_file",
-    "demo": "demonstration",
+    "convert_backbone": "workflows.backbone_file",
+    "demo": "workflows.demonstration",
     "evaluate": "evidence.evaluation",
-    "export": "exporting",
-    "export_head": "inspection",
-    "fit": "fitting",
-    "import_models": "importing",
-    "inspect": "inspection",
-    "load_checkpoint": "checkpoint",
-    "sign": "signing",
-    "verify": "verification",
+    "export": "workflows.exporting",
+    "export_head": "workflows.inspection",
+    "fit": "workflows.fitting",
+    "import_models": "workflows.importing",
+    "inspect": "workflows.inspection",
+    "load_checkpoint": "workflows.checkpoint",
+    "sign": "workflows.signing",
+    "verify": "evidence.verification",
     "write_report": "reports.page",
 }
 # Read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.

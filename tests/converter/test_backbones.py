@@ -9,12 +9,12 @@ import asd_convert
 from asd_convert import GateError, UsageError, WeightsError
 from asd_convert.backbones.registry import BACKBONES, find_architecture
 from asd_convert.backbones.source import load_source
-from asd_convert.conversion import run_file, source_features, tuned_graph
-from asd_convert.data.synthetic import sample_pixels
-from asd_convert.files import file_sha256, sha256
+from asd_convert.conversion.convert import run_file, source_features, tuned_graph
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import write_graph
-from asd_convert.metrics import feature_error
+from asd_convert.pictures.synthetic import sample_pixels
+from asd_convert.quantize.metrics import feature_error
+from asd_convert.support.files import file_sha256, sha256
 from tests.support import FORMATS, run
 
 

@@ -16,12 +16,12 @@ from PIL import Image
 import asd_convert
 import asd_runtime
 from asd_convert import CheckpointError, DataError, GateError, cli
+from asd_convert.conversion.targets import TARGETS
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import identify, related
 from asd_convert.data.seen import read_seen
-from asd_convert.files import file_sha256, write_file
 from asd_convert.quantize import quantizer
-from asd_convert.targets import TARGETS
+from asd_convert.support.files import file_sha256, write_file
 from asd_runtime.bundle import read_bundle
 from tests.support import BIN, ROOT, SMALL, run, set_options, shared
 
@@ -68,7 +68,7 @@ def test_the_gate_sees_no_subject_that_the_bundle_has_seen(bundle, drawn):
 def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(
     checkpoints, drawn, tmp_path, monkeypatch, request, capsys
 ):
-    from asd_convert import conversion
+    from asd_convert.conversion import convert as conversion
 
     def damaged(quantize, *arguments, search=conversion.search):
         """A fault after the precision search, which would otherwise heal it."""
@@ -131,7 +131,7 @@ def test_a_model_that_gives_one_label_fails(checkpoints, drawn, tmp_path):
 
 
 def test_large_photos_are_decoded_in_full_where_reducing_them_would_fail_the_gate(checkpoints, tmp_path):
-    from asd_convert.data.synthetic import EXPRESSIONS, draw_face
+    from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face
 
     for expression in EXPRESSIONS:
         (tmp_path / expression).mkdir()

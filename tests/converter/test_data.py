@@ -8,8 +8,8 @@ from asd_convert import DataError, RecipeError
 from asd_convert.data.dataset import Sample, read_samples
 from asd_convert.data.identity import groups_of, identify
 from asd_convert.data.splits import set_aside
-from asd_convert.data.synthetic import draw_face
-from asd_convert.recipe_file import _checked, load_recipe
+from asd_convert.pictures.synthetic import draw_face
+from asd_convert.recipes.recipe_file import _checked, load_recipe
 
 CLEAN = "file,label,subject\nphotos/é.jpg,lächelnd,007\nphotos/b.jpg,neutral,8\n"
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import asd_convert
-from asd_convert.emulation import EmulationError, requirements, run_emulated
-from asd_convert.targets import TARGETS
+from asd_convert.conversion.targets import TARGETS
+from asd_convert.evidence.emulation import EmulationError, requirements, run_emulated
 from tests.support import RECIPES, tool
 
 CASES = [

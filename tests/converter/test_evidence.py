@@ -11,12 +11,12 @@ from PIL import Image, ImageDraw
 from sklearn import metrics
 
 import asd_convert
-from asd_convert.checks import Check
-from asd_convert.data.synthetic import EXPRESSIONS, write_faces
 from asd_convert.evidence.predictions import Predictions
 from asd_convert.evidence.scoring import accuracy, summarise
+from asd_convert.pictures.synthetic import EXPRESSIONS, write_faces
 from asd_convert.reports.render import as_junit, as_markdown
 from asd_convert.reports.sections import Section
+from asd_convert.support.checks import Check
 from tests.support import ROOT, repacked, run, tool, unpacked
 
 NO_TIMING = asd_convert.Thresholds(max_latency_ratio=100)

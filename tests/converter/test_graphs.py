@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from asd_convert.conversion import run_file
+from asd_convert.conversion.convert import run_file
 from asd_convert.graph import execute
 from asd_convert.graph.channels import repack
 from asd_convert.graph.ir import INPUT, Graph, Node
 from asd_convert.graph.rewrites import expand_prelu, simplify, split_wide_depthwise
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import write_graph
-from asd_convert.metrics import feature_error
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.budget import Budget
 from asd_convert.quantize.census import count_multiply_adds
+from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.rounding import round_weights

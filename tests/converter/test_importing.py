@@ -17,8 +17,8 @@ import asd_convert
 import asd_runtime
 from asd_convert import DataError, GateError, UsageError, WeightsError
 from asd_convert.backbones.source import load_source
-from asd_convert.data.synthetic import sample_pixels
 from asd_convert.learn.fusion import Fusion
+from asd_convert.pictures.synthetic import sample_pixels
 from tests.support import ROOT, run
 
 SMALL = {"cnn": "timm:test_resnet", "size": 32}

@@ -37,7 +37,7 @@ def test_the_population_shrinks_and_recovers():
 def test_a_dask_cluster_takes_the_candidates_over_and_finds_the_same(tmp_path):
     from distributed import LocalCluster
 
-    from asd_convert.commands import _cluster
+    from asd_convert.cli.commands import _cluster
     from asd_convert.heads import Table, ensemble
 
     def fitness(point):

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 import asd_convert
 import asd_runtime
 from asd_convert.data.seen import read_seen
-from asd_convert.files import archived, zipped
+from asd_convert.support.files import archived, zipped
 from asd_runtime import BundleError, SignatureError, pipeline
 from asd_runtime.archive import read_archive
 from tests.support import run, unpacked

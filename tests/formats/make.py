@@ -10,7 +10,7 @@ import numpy as np
 
 import asd_convert
 import asd_runtime
-from asd_convert.data.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face, write_faces
 
 CASES = {
     "svm": ("aff-svm", {"vit": "keras:custom", "fusion_width": 8}, "tflite"),

@@ -7,9 +7,9 @@ import pytest
 
 import asd_convert
 import asd_runtime
-from asd_convert.checkpoint import CHECKPOINT_VERSION
 from asd_convert.data.seen import read_seen
-from asd_convert.data.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.workflows.checkpoint import CHECKPOINT_VERSION
 from asd_runtime.manifest import FORMAT_VERSION
 
 HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 import asd_runtime
-from asd_convert.data.synthetic import draw_face
+from asd_convert.pictures.synthetic import draw_face
 from asd_runtime.machine import read_fields
 
 

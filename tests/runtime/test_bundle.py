@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import asd_runtime
-from asd_convert.files import array_members
+from asd_convert.support.files import array_members
 from asd_runtime import AsdError, BundleError, EngineError
 from asd_runtime.limits import MAX_BUNDLE_BYTES, MAX_PHOTO_BYTES
 from tests.support import ROOT, json_lines, repacked, run, unpacked

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from asd_convert.data.synthetic import draw_face
+from asd_convert.pictures.synthetic import draw_face
 from asd_runtime import CameraError
 from asd_runtime.camera import newest, open_frames
 from asd_runtime.photo import Photo

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from asd_convert.data.synthetic import draw_face
-from asd_convert.face_graphs import face_graphs
+from asd_convert.faces.graphs import face_graphs
+from asd_convert.pictures.synthetic import draw_face
 from asd_runtime.engines import open_network
 from asd_runtime.faces import STAGES, FaceSettings, mesh
 from asd_runtime.faces.base import overlaps

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import asd_runtime
-from asd_convert.data.synthetic import EXPRESSIONS, draw_face
+from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face
 from asd_runtime import AsdError, PhotoError
 from tests.support import FORMATS, RECIPES, ROOT, run
 

@@ -16,14 +16,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from asd_convert.assets import find_asset, unavailable
 from asd_convert.backbones.registry import Architecture
 from asd_convert.backbones.source import RANDOM, BackboneInfo, Batches, Normalisation, SourceModel, is_file, origin_of
-from asd_convert.data.synthetic import sample_pixels
 from asd_convert.errors import RecipeError, WeightsError, suggestion
 from asd_convert.graph.from_keras import read_keras
 from asd_convert.graph.ir import Graph
 from asd_convert.graph.write import canonical_onnx
+from asd_convert.pictures.synthetic import sample_pixels
+from asd_convert.support.assets import find_asset, unavailable
 from asd_runtime.arrays import Array
 
 CUSTOM = "custom"

@@ -13,8 +13,8 @@ import numpy as np
 
 from asd_convert.backbones.registry import find_architecture
 from asd_convert.errors import WeightsError
-from asd_convert.files import file_sha256
 from asd_convert.graph.ir import Graph
+from asd_convert.support.files import file_sha256
 from asd_runtime.arrays import Array
 from asd_runtime.errors import AsdError, brief
 

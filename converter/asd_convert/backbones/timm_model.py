@@ -13,16 +13,16 @@ import timm
 import torch
 from timm.models import VisionTransformer, group_parameters
 
-from asd_convert.assets import hub_weights
 from asd_convert.backbones.registry import Architecture
 from asd_convert.backbones.source import RANDOM, BackboneInfo, Batches, Normalisation, SourceModel, origin_of
-from asd_convert.data.synthetic import sample_pixels
 from asd_convert.errors import RecipeError, WeightsError, suggestion
 from asd_convert.graph.from_torch import read_torch, to_numpy
 from asd_convert.graph.from_vit import read_vit
 from asd_convert.graph.ir import Graph
 from asd_convert.graph.write import canonical_onnx
-from asd_convert.learn.training import seeded
+from asd_convert.pictures.synthetic import sample_pixels
+from asd_convert.support.assets import hub_weights
+from asd_convert.support.seeding import seeded
 from asd_runtime.arrays import Array
 
 _USUAL_KEYS = ["state_dict", "model"]  # of the weights in a training checkpoint

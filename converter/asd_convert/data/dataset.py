@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from asd_convert.errors import DataError, suggestion
-from asd_convert.files import PathLike
-from asd_convert.text import read_text
+from asd_convert.support.files import PathLike
+from asd_convert.support.text import read_text
 from asd_runtime.photo import find_photos, is_clutter
 
 MAX_PHOTOS, MAX_CLASSES = 100_000, 30

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from asd_convert.data.augment import trimmed, vary
-from asd_convert.progress import progress
-from asd_convert.recipe import Recipe
+from asd_convert.pictures.augment import trimmed, vary
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 from asd_runtime.engines import open_network
 from asd_runtime.errors import PhotoError
@@ -48,7 +48,7 @@ class Crops:
     """The usable faces of some shots. Pixels wait on disk, so that memory does not grow with their number."""
 
     def __init__(self, recipe: Recipe, *, offline: bool = False, reduced_decoding: bool = True) -> None:
-        from asd_convert.face_graphs import face_graphs  # slow to import, and a cached build needs none of it
+        from asd_convert.faces.graphs import face_graphs  # slow to import, and a cached build needs none of it
 
         graphs = face_graphs(recipe.face.stage, "tflite", offline=offline)
 

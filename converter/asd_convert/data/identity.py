@@ -14,8 +14,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from asd_convert.data.dataset import Sample
-from asd_convert.files import file_sha256
-from asd_convert.progress import progress
+from asd_convert.support.files import file_sha256
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 from asd_runtime.errors import PhotoError
 from asd_runtime.photo import Photo

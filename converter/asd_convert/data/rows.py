@@ -9,7 +9,7 @@ import numpy as np
 from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, Shot
 from asd_convert.errors import DataError
-from asd_convert.progress import log
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 
 _MOST_COPIES = 12

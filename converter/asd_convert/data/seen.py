@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from asd_convert.data.identity import Identities
-from asd_convert.files import PathLike, archived, array_members, sha256
-from asd_convert.progress import log
+from asd_convert.support.files import PathLike, archived, array_members, sha256
+from asd_convert.support.progress import log
 from asd_runtime.archive import MANIFEST, arrays_below, read_archive
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from asd_convert.errors import DataError
 from asd_runtime.arrays import Array
 
 
@@ -33,3 +34,12 @@ def set_aside(labels: Array, groups: Array, among: Array, share: float, seed: in
     if options:
         chosen[among] = max(options, key=lambda fold: len(set(pool[fold])))
     return chosen
+
+
+def validation_rows(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
+    valid = set_aside(labels, groups, among, share, seed)
+    if not valid.any():
+        raise DataError(
+            "there are too few distinct subjects to keep some for validation: give each class at least three"
+        )
+    return valid

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from asd_convert.checks import Check
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import groups_of, identify, related
 from asd_convert.data.seen import read_seen
@@ -18,7 +17,8 @@ from asd_convert.errors import DataError
 from asd_convert.evidence.evaluation import unseen_rows
 from asd_convert.evidence.predictions import UNSCORED, Predictions, class_indices, run
 from asd_convert.evidence.scoring import Estimate, balanced_accuracy, resample
-from asd_convert.files import PathLike
+from asd_convert.support.checks import Check
+from asd_convert.support.files import PathLike
 from asd_runtime import load
 from asd_runtime.arrays import Array
 from asd_runtime.latency import ratio

@@ -11,14 +11,13 @@ import numpy as np
 from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, GraphEmbedder
 from asd_convert.data.rows import add_copies, add_photos
-from asd_convert.data.splits import folds
+from asd_convert.data.splits import folds, validation_rows
 from asd_convert.errors import DataError, UsageError
 from asd_convert.evidence.predictions import UNSCORED, Predictions
 from asd_convert.evidence.scoring import summarise
-from asd_convert.fitting import validation_rows
 from asd_convert.heads import Table, head_module
-from asd_convert.progress import log
-from asd_convert.recipe import Recipe
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 

@@ -17,7 +17,7 @@ from asd_convert.data.identity import Identities, links
 from asd_convert.data.splits import folds
 from asd_convert.evidence.predictions import Predictions
 from asd_convert.evidence.scoring import balanced_accuracy, resample
-from asd_convert.progress import progress
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 from asd_runtime.crop import Box

@@ -17,8 +17,8 @@ from asd_convert.evidence.data_checks import leakage, shortcut
 from asd_convert.evidence.predictions import Predictions, class_indices, run
 from asd_convert.evidence.robustness import robustness
 from asd_convert.evidence.scoring import accuracy, summarise
-from asd_convert.files import PathLike
-from asd_convert.progress import log
+from asd_convert.support.files import PathLike
+from asd_convert.support.progress import log
 from asd_runtime import Model, Result
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import read_bundle

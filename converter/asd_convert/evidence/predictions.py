@@ -10,7 +10,7 @@ import numpy as np
 
 from asd_convert.data.dataset import Sample, classes_of
 from asd_convert.errors import DataError, suggestion
-from asd_convert.progress import progress
+from asd_convert.support.progress import progress
 from asd_runtime import Model, Result
 from asd_runtime.arrays import Array
 from asd_runtime.photo import Source

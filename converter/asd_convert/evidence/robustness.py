@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from asd_convert.data.augment import as_jpeg, blurred, noisy, rotated
 from asd_convert.data.dataset import Sample
 from asd_convert.evidence.predictions import UNSCORED, Predictions, run
 from asd_convert.evidence.scoring import accuracy
+from asd_convert.pictures.augment import as_jpeg, blurred, noisy, rotated
 from asd_runtime import Model
 from asd_runtime.photo import Photo, Source
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from asd_convert.heads import Fitted, HeadSettings, Table, class_weights, require_positive, standardiser
-from asd_convert.progress import log
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array, softmax
 from asd_runtime.heads import HeadSpec, ensemble
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from asd_convert.heads import Fitted, HeadSettings, Table, require_positive, standardiser
-from asd_convert.progress import log
+from asd_convert.support.progress import log
 from asd_runtime.heads import standardised
 from asd_runtime.heads.svm import joined
 from asd_runtime.threads import usable_cores

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from asd_convert.learn.optimizers import Scale
-from asd_convert.learn.training import named_arrays, seeded, train
+from asd_convert.learn.training import named_arrays, train
+from asd_convert.support.seeding import seeded
 from asd_runtime.arrays import Array
 from asd_runtime.heads import Arrays, standardised
 

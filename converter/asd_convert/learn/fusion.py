@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from asd_convert.heads import Table, standardiser
-from asd_convert.learn.training import named_arrays, seeded, train
-from asd_convert.progress import log
+from asd_convert.learn.training import named_arrays, train
+from asd_convert.support.progress import log
+from asd_convert.support.seeding import seeded
 from asd_runtime.arrays import Array
 from asd_runtime.heads import standardised
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from joblib import Parallel, delayed
 
-from asd_convert.progress import progress
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
 Fitness = Callable[[Array], float]

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from asd_convert.heads import Table
-from asd_convert.learn.training import named_arrays, seeded, train_epoch, weighted_loss
-from asd_convert.progress import progress
+from asd_convert.learn.training import named_arrays, train_epoch, weighted_loss
+from asd_convert.support.progress import progress
+from asd_convert.support.seeding import seeded
 from asd_runtime.arrays import Array
 from asd_runtime.heads.gated import LANDMARK_INPUTS
 

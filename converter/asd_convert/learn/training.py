@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 
 from asd_convert.heads import class_weights
 from asd_runtime.arrays import Array
-
-_SEEDING = threading.RLock()  # torch has one generator for the whole process
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with _SEEDING, torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield
 
 
 def weighted_loss(labels: Array, smoothing: float = 0.0) -> torch.nn.Module:

@@ -6,17 +6,17 @@ from collections.abc import Set
 
 import numpy as np
 
-from asd_convert.files import sha256
 from asd_convert.graph.channels import rescale, trace_lanes
 from asd_convert.graph.ir import CONVOLUTIONS, COPYING, WEIGHTED, Graph, Node
 from asd_convert.graph.scheme import Grid, Int8Weights, Scheme
-from asd_convert.progress import progress
 from asd_convert.quantize.attention import balance_attention
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
 from asd_convert.quantize.sensitivity import leverage
 from asd_convert.quantize.statistics import Moments, gather
+from asd_convert.support.files import sha256
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
 _STATIC = (*CONVOLUTIONS, *COPYING, "add", "activation", "scale")

@@ -10,12 +10,12 @@ import numpy as np
 
 from asd_convert.graph.ir import WEIGHTED, Graph
 from asd_convert.graph.scheme import Scheme
-from asd_convert.metrics import feature_error
-from asd_convert.progress import log
 from asd_convert.quantize.budget import Budget
+from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.sensitivity import rate
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 
 _ROUNDS = 5

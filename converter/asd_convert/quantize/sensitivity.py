@@ -16,7 +16,7 @@ import torch
 from asd_convert.graph import execute
 from asd_convert.graph.ir import COPYING, Graph, Node
 from asd_convert.graph.scheme import Grid, Scheme, ScoreGrids
-from asd_convert.progress import progress
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
 _BATCH = 2

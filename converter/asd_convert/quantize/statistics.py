@@ -9,7 +9,7 @@ import torch
 
 from asd_convert.graph import execute
 from asd_convert.graph.ir import COPYING, INPUT, WEIGHTED, Graph, Node
-from asd_convert.progress import progress
+from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
 BATCH = 8

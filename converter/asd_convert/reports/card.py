@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import dacite
 
-from asd_convert.gate import GateReport
-from asd_convert.inspection import int8_share
+from asd_convert.evidence.gate import GateReport
 from asd_convert.reports.render import as_markdown
 from asd_convert.reports.sections import Section, gate_section, random_weights_sections
 from asd_runtime.manifest import Manifest
@@ -25,6 +24,14 @@ _FACE_STAGES = {
     "landmarker": "MediaPipe Face Landmarker v2 (Google)",
     "none": "none: the whole photo",
 }
+
+
+def int8_share(manifest: Manifest) -> float:
+    """Of all the backbones' multiply-adds."""
+    backbones = manifest.about["backbones"].values()
+    return sum(own["int8_share"] * own["multiply_adds"] for own in backbones) / max(
+        sum(own["multiply_adds"] for own in backbones), 1
+    )
 
 
 def model_card(manifest: Manifest) -> str:

@@ -6,12 +6,12 @@ import base64
 
 import jinja2
 
-from asd_convert.data.augment import as_jpeg
 from asd_convert.evidence.evaluation import Evaluation
-from asd_convert.files import PathLike, write_file
+from asd_convert.pictures.augment import as_jpeg
 from asd_convert.reports.card import card_sections
 from asd_convert.reports.plots import plots
 from asd_convert.reports.sections import evaluation_sections
+from asd_convert.support.files import PathLike, write_file
 from asd_runtime.bundle import read_bundle
 from asd_runtime.console import NOT_A_DIAGNOSIS, printable
 from asd_runtime.photo import Photo

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from tabulate import tabulate
 
-from asd_convert.checks import Check
 from asd_convert.reports.sections import Section
+from asd_convert.support.checks import Check
 from asd_runtime.console import printable
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from asd_convert.checks import Check
+from asd_convert.support.checks import Check
 from asd_runtime.console import RANDOM_WEIGHTS
 
 if TYPE_CHECKING:
     from asd_convert.evidence.comparison import Comparison
     from asd_convert.evidence.evaluation import Evaluation
-    from asd_convert.gate import GateReport
+    from asd_convert.evidence.gate import GateReport
 
 _LISTED = 20  # rows of a list of photos; JSON has them all
 INTERVALS = "Brackets hold 95% intervals, from resampling subjects (or, without subjects, groups of related photos)."

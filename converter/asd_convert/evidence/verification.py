@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from asd_convert.checks import Check
+from asd_convert.conversion.targets import Target, find_target
 from asd_convert.data.dataset import read_samples
-from asd_convert.data.synthetic import draw_face
-from asd_convert.emulation import EmulationError, run_emulated
 from asd_convert.errors import UsageError
+from asd_convert.evidence.emulation import EmulationError, run_emulated
 from asd_convert.evidence.predictions import run
-from asd_convert.files import PathLike
-from asd_convert.progress import log
-from asd_convert.targets import Target, find_target
+from asd_convert.pictures.synthetic import draw_face
+from asd_convert.support.checks import Check
+from asd_convert.support.files import PathLike
+from asd_convert.support.progress import log
 from asd_runtime import EngineError, Model, Result
 from asd_runtime.bundle import read_bundle
 from asd_runtime.machine import describe_processor

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from asd_convert.backbones.source import SourceModel
-from asd_convert.conversion import Pictures
-from asd_convert.data.augment import roughened
+from asd_convert.conversion.convert import Pictures
 from asd_convert.data.extract import Crops, Shot
 from asd_convert.errors import DataError
-from asd_convert.metrics import feature_error
-from asd_convert.progress import log
-from asd_convert.recipe import Recipe
+from asd_convert.pictures.augment import roughened
+from asd_convert.quantize.metrics import feature_error
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 from asd_runtime.errors import PhotoError
 from asd_runtime.photo import Photo

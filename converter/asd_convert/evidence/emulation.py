@@ -15,10 +15,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 import asd_runtime
-from asd_convert.cache import cache_folder
-from asd_convert.files import sha256
-from asd_convert.progress import log
-from asd_convert.targets import Target
+from asd_convert.conversion.targets import Target
+from asd_convert.support.cache import cache_folder
+from asd_convert.support.files import sha256
+from asd_convert.support.progress import log
 from asd_runtime.errors import AsdError
 
 _MACHINES = {"arm64": "aarch64", "armhf": "armv7l", "amd64": "x86_64"}

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from asd_convert.backbones.source import Normalisation, SourceModel, load_source, weights_key
-from asd_convert.cache import Entry, cached
-from asd_convert.checkpoint import Checkpoint, StoredBackbone
 from asd_convert.data.dataset import Sample, classes_of, read_samples
 from asd_convert.data.extract import Crops
 from asd_convert.data.identity import describe_samples, groups_of, identify
 from asd_convert.data.rows import add_copies, add_photos, list_skipped
-from asd_convert.data.splits import set_aside
+from asd_convert.data.splits import set_aside, validation_rows
 from asd_convert.errors import DataError, UsageError, suggestion
-from asd_convert.files import PathLike, check_output
 from asd_convert.heads import Table, class_weights, head_module
-from asd_convert.progress import log
-from asd_convert.recipe import Recipe
-from asd_convert.recipe_file import load_recipe
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.recipes.recipe_file import load_recipe
+from asd_convert.support.cache import Entry, cached
+from asd_convert.support.files import PathLike, check_output
+from asd_convert.support.progress import log
+from asd_convert.workflows.checkpoint import Checkpoint, StoredBackbone
 from asd_runtime.arrays import Array
 
 _NORMALISATIONS = {
@@ -99,19 +99,10 @@ def load_sources(recipe: Recipe, weights: Mapping[str, Any], seed: int, offline:
     return sources
 
 
-def validation_rows(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
-    valid = set_aside(labels, groups, among, share, seed)
-    if not valid.any():
-        raise DataError(
-            "there are too few distinct subjects to keep some for validation: give each class at least three"
-        )
-    return valid
-
-
 def _fit(
     recipe: Recipe, samples: list[Sample], sources: dict[str, SourceModel], crops: Crops, seed: int
 ) -> tuple[Checkpoint, dict[int, str]]:
-    from asd_convert.conversion import fast_embedder
+    from asd_convert.conversion.convert import fast_embedder
 
     classes = classes_of(samples)
     log.info("finding the faces in %d photos", len(samples))

@@ -7,12 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from asd_convert.files import PathLike, array_members, write_file
+from asd_convert.reports.card import int8_share
+from asd_convert.support.files import PathLike, array_members, write_file
 from asd_runtime.archive import read_archive
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import AsdError
 from asd_runtime.machine import memory_needed_mib
-from asd_runtime.manifest import Manifest, to_json
+from asd_runtime.manifest import to_json
 
 
 def inspect(bundle: PathLike) -> dict[str, Any]:
@@ -28,17 +29,9 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
     return asdict(opened.manifest) | extras | {"graphs": graphs, "int8_share": int8_share(opened.manifest)}
 
 
-def int8_share(manifest: Manifest) -> float:
-    """Of all the backbones' multiply-adds."""
-    backbones = manifest.about["backbones"].values()
-    return sum(own["int8_share"] * own["multiply_adds"] for own in backbones) / max(
-        sum(own["multiply_adds"] for own in backbones), 1
-    )
-
-
 def export_head(source: PathLike, folder: PathLike) -> list[Path]:
     """Write a bundle's or a checkpoint's head as .npy files and head.json. docs/heads.md gives the formulas."""
-    from asd_convert.checkpoint import load_checkpoint
+    from asd_convert.workflows.checkpoint import load_checkpoint
 
     if Path(folder).is_dir() and any(Path(folder).iterdir()):
         raise AsdError(f"{folder} is not empty, and older arrays would mix with these: give a new folder")

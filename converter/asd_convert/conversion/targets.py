@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from asd_convert.checks import Check
 from asd_convert.errors import UsageError, suggestion
+from asd_convert.support.checks import Check
 from asd_runtime.machine import memory_needed_mib
 
 if TYPE_CHECKING:

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from asd_convert.backbones.source import SourceModel
-from asd_convert.checks import Check
-from asd_convert.data.augment import as_jpeg, vary
 from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, Shot
 from asd_convert.errors import DataError
-from asd_convert.metrics import feature_error
-from asd_convert.progress import log, progress
-from asd_convert.recipe import Recipe
+from asd_convert.pictures.augment import as_jpeg, vary
+from asd_convert.quantize.metrics import feature_error
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.checks import Check
+from asd_convert.support.progress import log, progress
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 from asd_runtime.errors import PhotoError

@@ -10,15 +10,15 @@ import numpy as np
 
 from asd_convert.backbones.registry import find_architecture
 from asd_convert.backbones.source import SourceModel, load_source, weights_key
-from asd_convert.cache import Entry, cached
+from asd_convert.conversion.targets import DEFAULT_TARGET, find_target
 from asd_convert.data.dataset import Sample
 from asd_convert.data.identity import file_hashes, groups_of, identify
 from asd_convert.errors import DataError, GateError, UsageError
-from asd_convert.files import PathLike, check_output, write_file
-from asd_convert.metrics import feature_error
-from asd_convert.progress import log
 from asd_convert.quantize.budget import Budget
-from asd_convert.targets import DEFAULT_TARGET, find_target
+from asd_convert.quantize.metrics import feature_error
+from asd_convert.support.cache import Entry, cached
+from asd_convert.support.files import PathLike, check_output, write_file
+from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 from asd_runtime.engines import FORMATS
 from asd_runtime.photo import find_photos
@@ -63,7 +63,7 @@ def convert_backbone(
     samples = [] if calibration is None else _photos(Path(calibration))
 
     def make() -> Entry:
-        from asd_convert.conversion import convert, run_file, source_features
+        from asd_convert.conversion.convert import convert, run_file, source_features
 
         log.info("loading %s", name)
         source = load_source(name, weights, seed=seed, offline=offline)
@@ -104,11 +104,11 @@ def _photos(folder: Path) -> list[Sample]:
 
 def _pictures(source: SourceModel, samples: list[Sample]) -> tuple[Any, Array]:
     """Pictures to convert with, and others to check on. Photos are resized whole."""
-    from asd_convert.calibration import SEARCH_PICTURES, crops_of, pictures_from
-    from asd_convert.conversion import Pictures
+    from asd_convert.conversion.calibration import SEARCH_PICTURES, crops_of, pictures_from
+    from asd_convert.conversion.convert import Pictures
     from asd_convert.data.extract import Crops
-    from asd_convert.data.synthetic import sample_pixels
-    from asd_convert.recipe import Recipe
+    from asd_convert.pictures.synthetic import sample_pixels
+    from asd_convert.recipes.recipe import Recipe
     from asd_runtime.crop import Crop
     from asd_runtime.faces import FaceSettings
 

@@ -14,8 +14,8 @@ from typing import Any
 import platformdirs
 
 import asd_runtime
-from asd_convert.files import archived, sha256, write_file
-from asd_convert.progress import log
+from asd_convert.support.files import archived, sha256, write_file
+from asd_convert.support.progress import log
 from asd_runtime.archive import read_archive
 from asd_runtime.errors import AsdError
 from asd_runtime.machine import describe_processor
@@ -49,7 +49,7 @@ def cached(step: str, inputs: Any, make: Callable[[], Entry]) -> Entry:
 
 @functools.cache
 def _toolchain() -> list[str]:
-    packages = (Path(__file__).parent, Path(asd_runtime.__file__).parent)
+    packages = (Path(__file__).parents[1], Path(asd_runtime.__file__).parent)
     source = b"".join(
         path.read_bytes()
         for package in packages

@@ -8,11 +8,11 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from asd_convert.backbones.source import SourceModel
-from asd_convert.data.synthetic import draw_face
 from asd_convert.errors import GateError
-from asd_convert.face_graphs import face_graphs
-from asd_convert.files import archived, array_members
+from asd_convert.faces.graphs import face_graphs
+from asd_convert.pictures.synthetic import draw_face
 from asd_convert.reports.card import model_card
+from asd_convert.support.files import archived, array_members
 from asd_runtime.bundle import Bundle
 from asd_runtime.engines import open_network
 from asd_runtime.pipeline import Pipeline

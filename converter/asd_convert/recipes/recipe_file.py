@@ -15,10 +15,10 @@ from typing import Any, Literal
 import dacite
 
 from asd_convert.errors import RecipeError, suggestion
-from asd_convert.files import PathLike
 from asd_convert.heads import KINDS, head_module
-from asd_convert.recipe import Recipe
-from asd_convert.text import read_text
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.files import PathLike
+from asd_convert.support.text import read_text
 
 _SHORT_FORMS = {"face": "face.stage", "filters": "filters.chain", "head": "head.kind", "kind": "head.kind"}
 _BUILT_IN = {

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from asd_convert.backbones.source import is_file, weights_key
-from asd_convert.checkpoint import Checkpoint, StoredBackbone
-from asd_convert.data.synthetic import sample_pixels
 from asd_convert.errors import UsageError, WeightsError
-from asd_convert.files import PathLike, check_output
-from asd_convert.fitting import check_roles, load_sources
 from asd_convert.heads import Fitted, ensemble
-from asd_convert.progress import log
-from asd_convert.recipe_file import load_recipe
+from asd_convert.pictures.synthetic import sample_pixels
+from asd_convert.recipes.recipe_file import load_recipe
+from asd_convert.support.files import PathLike, check_output
+from asd_convert.support.progress import log
+from asd_convert.workflows.checkpoint import Checkpoint, StoredBackbone
+from asd_convert.workflows.fitting import check_roles, load_sources
 from asd_runtime.arrays import Array
 from asd_runtime.errors import brief
 from asd_runtime.heads import Arrays

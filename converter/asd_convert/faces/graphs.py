@@ -6,15 +6,15 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from asd_convert.assets import download
-from asd_convert.cache import Entry, cached
+from asd_convert.faces.mtcnn import mtcnn_graph
 from asd_convert.graph.from_tflite import read_tflite
 from asd_convert.graph.ir import Graph
 from asd_convert.graph.rewrites import expand_prelu
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.write import canonical_onnx, write_graph
-from asd_convert.mtcnn import mtcnn_graph
-from asd_convert.progress import log
+from asd_convert.support.assets import download
+from asd_convert.support.cache import Entry, cached
+from asd_convert.support.progress import log
 from asd_runtime.faces.mtcnn import GRAPHS
 
 _LANDMARKER = "face_landmarker.task"

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from asd_convert.data.augment import as_jpeg, noisy, roughened, vary
-from asd_convert.files import write_file
+from asd_convert.pictures.augment import as_jpeg, noisy, roughened, vary
+from asd_convert.support.files import write_file
 from asd_runtime.arrays import Array
 
 EXPRESSIONS = ("neutral", "smiling", "surprised")

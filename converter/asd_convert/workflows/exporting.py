@@ -12,20 +12,20 @@ from typing import Any
 import dacite
 import numpy as np
 
-from asd_convert.cache import Entry, cached
-from asd_convert.checkpoint import Checkpoint, load_checkpoint
-from asd_convert.checks import failures
+from asd_convert.conversion.targets import DEFAULT_TARGET, find_target
 from asd_convert.data.dataset import Sample, read_samples
 from asd_convert.data.identity import Identities, describe_samples, groups_of, identify, related
 from asd_convert.data.seen import record, record_path
 from asd_convert.data.splits import set_aside
 from asd_convert.errors import DataError, GateError, UsageError
-from asd_convert.files import PathLike, check_output, sha256, write_file
-from asd_convert.fitting import FitResult, fit
-from asd_convert.gate import GateReport, Reference, run_gate
-from asd_convert.progress import log
+from asd_convert.evidence.gate import GateReport, Reference, run_gate
 from asd_convert.quantize.budget import Budget
-from asd_convert.targets import DEFAULT_TARGET, find_target
+from asd_convert.support.cache import Entry, cached
+from asd_convert.support.checks import failures
+from asd_convert.support.files import PathLike, check_output, sha256, write_file
+from asd_convert.support.progress import log
+from asd_convert.workflows.checkpoint import Checkpoint, load_checkpoint
+from asd_convert.workflows.fitting import FitResult, fit
 from asd_runtime.archive import MANIFEST
 from asd_runtime.bundle import Bundle
 from asd_runtime.errors import AsdError
@@ -104,12 +104,12 @@ def export(
 
 
 def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOptions, offline: bool) -> Entry:
-    from asd_convert.calibration import pictures_from, reduction_is_harmless
-    from asd_convert.conversion import convert
+    from asd_convert.conversion.calibration import pictures_from, reduction_is_harmless
+    from asd_convert.conversion.convert import convert
     from asd_convert.data.extract import Crops
-    from asd_convert.face_graphs import face_graphs
-    from asd_convert.importing import reference_labels
-    from asd_convert.packing import bundle_bytes, with_probes
+    from asd_convert.faces.graphs import face_graphs
+    from asd_convert.workflows.importing import reference_labels
+    from asd_convert.workflows.packing import bundle_bytes, with_probes
 
     recipe, target = checkpoint.recipe, find_target(options.target)
     precision = target.precision(options.format, options.precision)

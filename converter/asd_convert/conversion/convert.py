@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from asd_convert.backbones.source import SourceModel
-from asd_convert.cache import Entry, cached
+from asd_convert.conversion.targets import Target
 from asd_convert.data.extract import Embedder, GraphEmbedder
 from asd_convert.errors import GateError, WeightsError
-from asd_convert.files import sha256
 from asd_convert.graph.channels import repack
 from asd_convert.graph.ir import INPUT, WEIGHTED, Graph, UnsupportedGraph
 from asd_convert.graph.rewrites import simplify, split_wide_depthwise
 from asd_convert.graph.scheme import Scheme
 from asd_convert.graph.to_onnx import per_token_layers
 from asd_convert.graph.write import write_graph
-from asd_convert.metrics import feature_error
-from asd_convert.progress import log, progress
 from asd_convert.quantize.budget import Budget
 from asd_convert.quantize.census import count_multiply_adds
+from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.search import search
 from asd_convert.quantize.stock import quantize_stock
-from asd_convert.targets import Target
+from asd_convert.support.cache import Entry, cached
+from asd_convert.support.files import sha256
+from asd_convert.support.progress import log, progress
 from asd_runtime.arrays import Array
 from asd_runtime.engines import open_network
 from asd_runtime.errors import brief

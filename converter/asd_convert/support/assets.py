@@ -6,10 +6,10 @@ import contextlib
 import os
 from pathlib import Path
 
-from asd_convert.cache import cache_folder
 from asd_convert.errors import WeightsError
-from asd_convert.files import file_sha256
-from asd_convert.progress import log
+from asd_convert.support.cache import cache_folder
+from asd_convert.support.files import file_sha256
+from asd_convert.support.progress import log
 from asd_runtime.errors import brief
 
 

@@ -8,7 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from asd_convert.files import PathLike, sha256, write_file, zipped
+from asd_convert.support.files import PathLike, sha256, write_file, zipped
 from asd_runtime.archive import MANIFEST, SIGNATURE, read_archive
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import SignatureError, brief

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from asd_convert.data.synthetic import write_faces
-from asd_convert.exporting import ExportResult, build
-from asd_convert.files import PathLike
-from asd_convert.progress import log
+from asd_convert.pictures.synthetic import write_faces
+from asd_convert.support.files import PathLike
+from asd_convert.support.progress import log
+from asd_convert.workflows.exporting import ExportResult, build
 from asd_runtime import load
 from asd_runtime.bench import BenchReport, bench
 from asd_runtime.errors import AsdError

@@ -11,9 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import asd_convert as api
-from asd_convert.checks import Check, failures
 from asd_convert.errors import GateError, UsageError
-from asd_convert.progress import only_our_messages
 from asd_convert.reports.sections import (
     Section,
     checks_section,
@@ -22,6 +20,8 @@ from asd_convert.reports.sections import (
     gate_section,
     random_weights_sections,
 )
+from asd_convert.support.checks import Check, failures
+from asd_convert.support.progress import only_our_messages
 from asd_runtime.errors import AsdError
 
 _OUTPUTS = ("output", "junit", "summary", "report")
@@ -69,7 +69,7 @@ def run(options: Namespace) -> int:
 
 
 def _demo(options: Namespace) -> Outcome:
-    from asd_convert.demonstration import NOTICE
+    from asd_convert.workflows.demonstration import NOTICE
 
     result = api.demo(options.output, offline=options.offline)
     right = sum(row["drawn"] == row["label"] for row in result.predictions)
@@ -277,14 +277,14 @@ def _cluster(address: str | None) -> Iterator[None]:
 def _check_side_outputs(options: Namespace) -> None:
     for name in _OUTPUTS[1:]:
         if path := getattr(options, name, None):
-            from asd_convert.files import check_output
+            from asd_convert.support.files import check_output
 
             check_output(path, *(getattr(options, other, None) for other in (*_INPUTS, *_OUTPUTS) if other != name))
 
 
 def _write_checks(options: Namespace, outcome: Outcome) -> None:
-    from asd_convert.files import write_file
     from asd_convert.reports.render import as_junit, as_markdown
+    from asd_convert.support.files import write_file
 
     if getattr(options, "junit", None):
         write_file(options.junit, as_junit(options.command, outcome.checks))

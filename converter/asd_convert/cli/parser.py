@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from asd_convert.backbones.registry import BACKBONES
-from asd_convert.targets import DEFAULT_TARGET, PRECISIONS, TARGETS
+from asd_convert.conversion.targets import DEFAULT_TARGET, PRECISIONS, TARGETS
 from asd_runtime.console import NOT_A_DIAGNOSIS, at_least, run_command
 from asd_runtime.version import __version__
 
@@ -140,10 +139,6 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
-    from asd_convert.commands import run
+    from asd_convert.cli.commands import run
 
     return run_command("asd-convert", lambda: run(options), verbose=options.verbose)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -10,12 +10,12 @@ from typing import Any
 import dacite
 
 from asd_convert.backbones.source import BackboneInfo, SourceModel, load_source
-from asd_convert.cache import Entry
 from asd_convert.data.identity import Identities
 from asd_convert.errors import CheckpointError
-from asd_convert.files import PathLike, archived, array_members, write_file
 from asd_convert.heads import Fitted
-from asd_convert.recipe import Recipe
+from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.cache import Entry
+from asd_convert.support.files import PathLike, archived, array_members, write_file
 from asd_runtime.archive import arrays_below, read_archive
 from asd_runtime.errors import brief
 from asd_runtime.heads import HeadSpec

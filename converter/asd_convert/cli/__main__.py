@@ -1,0 +1,5 @@
+import sys
+
+from asd_convert.cli import main
+
+sys.exit(main())

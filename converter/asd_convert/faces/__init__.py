@@ -1,0 +1,1 @@
+"""The face stages' weights, as graphs in either format."""

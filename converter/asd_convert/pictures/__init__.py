@@ -1,0 +1,1 @@
+"""Drawn faces, and seeded variations of any picture."""

@@ -1,0 +1,1 @@
+"""Recipes as data, and the TOML files that hold them."""

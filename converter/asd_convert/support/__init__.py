@@ -1,0 +1,1 @@
+"""What every layer uses: files, the cache, downloads, progress and checks."""

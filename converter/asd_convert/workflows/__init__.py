@@ -1,0 +1,1 @@
+"""What each command does, from the user's files to the files that it writes."""
