@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict
-from pathlib import Path
 
 from asd_convert.data.identity import Identities
-from asd_convert.support.files import PathLike, archived, array_members, sha256
+from asd_convert.support.files import PathLike, archived, array_members, record_path, sha256
 from asd_convert.support.progress import log
 from asd_runtime.archive import MANIFEST, arrays_below, read_archive
-
-
-def record_path(bundle: PathLike) -> Path:
-    return Path(f"{os.fspath(bundle)}.seen")
 
 
 def record(manifest: bytes, seen: Identities, complete: bool) -> bytes:

@@ -7,11 +7,13 @@ import functools
 import importlib.metadata
 import json
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+from PIL import features
 
 import asd_runtime
 from asd_convert.support.files import archived, sha256, write_file
@@ -24,14 +26,32 @@ Entry = tuple[dict[str, Any], dict[str, bytes]]  # JSON fields, and files
 
 _MOST_BYTES = 8 * 2**30
 _LIBRARIES = "numpy pillow scipy scikit-learn torch timm keras tensorflow ai-edge-litert onnx onnxruntime mtcnn".split()
+# Which photos can be read, and to which pixels, depends on these.
+_OPTIONAL_DECODERS = ("pillow_heif", "pillow_avif", "simplejpeg")
+_PILLOW_CODECS = ("jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "avif", "littlecms2")
+_OWN_FOLDERS = {"steps", "emulation"}
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ASD_EDGE_CACHE") or platformdirs.user_cache_dir("asd-edge"))
+    """The cache's folder, made if need be. Only its owner can enter it, unless it also serves something else."""
+    folder = Path(os.environ.get("ASD_EDGE_CACHE") or platformdirs.user_cache_dir("asd-edge"))
+    with contextlib.suppress(OSError):  # whoever writes to it reports that
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        _close_steps(folder / "steps")
+        if not _serves_others(folder):
+            folder.chmod(0o700)
+    return folder
 
 
 def cached(step: str, inputs: Any, make: Callable[[], Entry]) -> Entry:
-    key = sha256(json.dumps([step, inputs, _toolchain()], sort_keys=True).encode())
+    """A step's result, from the cache if it is there.
+
+    Args:
+        step: The step's name, as the log shows it.
+        inputs: All that the result depends on, as JSON values. The code and the libraries are added here.
+        make: Computes the result.
+    """
+    key = sha256(json.dumps([step, inputs, _toolchain(), _decoders()], sort_keys=True).encode())
     path = cache_folder() / "steps" / f"{key}.zip"
     with contextlib.suppress(Exception):  # absent or damaged: make it again
         entry = read_archive(path)
@@ -40,11 +60,35 @@ def cached(step: str, inputs: Any, make: Callable[[], Entry]) -> Entry:
         return entry
     fields, members = make()
     try:
-        write_file(path, archived(fields, members))
+        write_file(path, archived(fields, members), private=True)
         _evict(path.parent)
     except (AsdError, OSError) as error:
         log.warning("not cached: %s", error)
     return json.loads(json.dumps(fields)), members  # the same types as a cache hit gives
+
+
+def _close_steps(steps: Path) -> None:
+    """Steps hold checkpoints and records. An earlier release, or a restored CI cache, may have left them open."""
+    steps.mkdir(0o700, exist_ok=True)
+    if steps.stat().st_mode & 0o077:
+        steps.chmod(0o700)
+        for entry in steps.iterdir():
+            entry.chmod(0o600)
+
+
+def _serves_others(folder: Path) -> bool:
+    """Such as /tmp or a project's folder, which must not be locked."""
+    subfolders = {path.name for path in folder.iterdir() if path.is_dir()}
+    return bool(folder.stat().st_mode & stat.S_ISVTX or subfolders - _OWN_FOLDERS)
+
+
+def _decoders() -> dict[str, str | None]:
+    """Asked anew each time, since a notebook may install one between two builds."""
+    versions = {codec: features.version(codec) for codec in _PILLOW_CODECS}
+    for name in _OPTIONAL_DECODERS:
+        with contextlib.suppress(ImportError):  # importing also tells a broken install from a working one
+            versions[name] = importlib.import_module(name).__version__
+    return versions
 
 
 @functools.cache
