@@ -16,8 +16,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from asd_convert.backbones.base import BackboneInfo, Batches, Normalisation, SourceModel
+from asd_convert.backbones.keras_surgery import cut_model
 from asd_convert.backbones.registry import Architecture
-from asd_convert.backbones.source import RANDOM, BackboneInfo, Batches, Normalisation, SourceModel, is_file, origin_of
+from asd_convert.backbones.weights import RANDOM, is_file, origin_of
 from asd_convert.errors import RecipeError, WeightsError, suggestion
 from asd_convert.graph.from_keras import read_keras
 from asd_convert.graph.ir import Graph
@@ -50,6 +52,8 @@ class KerasModel(SourceModel):
         else:
             keras.utils.set_random_seed(seed)
             self.model = _built(application, architecture, weights, size or 224, offline)
+        if architecture.cut:
+            self.model = cut_model(self.model, architecture.cut)
         self.info = BackboneInfo(name, self.model.input_shape[1], _normalisation(application), origin, "unstated")
         if origin == RANDOM:
             self._settle_batch_norms()

@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from asd_convert.errors import RecipeError, suggestion
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a backbone stops. Its features are that stage's map, flattened in height, width, channel order."""
+
+    stage: str
+    grid: int = 0  # the map is first averaged to this many cells a side; 0 keeps it whole
+
+    def pooling(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The window and the stride that average a map to the grid. Windows overlap where the sides do not divide."""
+        if self.grid > min(height, width):
+            raise RecipeError(
+                f"the stage {self.stage} gives a {height} x {width} map, too small for a grid of {self.grid}: "
+                "choose a smaller grid, an earlier stage or a larger crop"
+            )
+        down = height // self.grid
+        across = width // self.grid
+        window = (height - (self.grid - 1) * down, width - (self.grid - 1) * across)
+        return window, (down, across)
+
+    def unknown(self, stages: list[str]) -> RecipeError:
+        return RecipeError(f"the backbone has no stage {self.stage!r} that gives a map: use one of {', '.join(stages)}")
 
 
 @dataclass(frozen=True)
@@ -14,6 +38,7 @@ class Architecture:
     size: int = 0  # 0: the model's own
     sha256: str = ""  # of timm's weights; Keras pins its own
     file: str = ""  # what Keras calls its download
+    cut: Cut | None = None
 
 
 BACKBONES = {
@@ -46,6 +71,19 @@ BACKBONES = {
 
 
 def find_architecture(name: str) -> Architecture:
+    """`name` is a row of the table, `timm:NAME` or `keras:NAME`, optionally followed by `@STAGE` or `@STAGE/GRID`."""
+    whole, is_cut, ending = name.partition("@")
+    architecture = _whole_architecture(whole)
+    if not is_cut:
+        return architecture
+    # Older Keras layers have slashes in their names, so only a number after the last one is a grid.
+    parts = re.fullmatch(r"(.+?)(?:/(\d+))?", ending)
+    if not parts or (parts[2] and not int(parts[2])):
+        raise RecipeError(f"cannot read the backbone {name!r}: write NAME@STAGE, or NAME@STAGE/N with N from 1")
+    return replace(architecture, cut=Cut(parts[1], int(parts[2] or 0)))
+
+
+def _whole_architecture(name: str) -> Architecture:
     framework, _, model = name.partition(":")
     if framework in ("timm", "keras") and model:
         return Architecture(framework, model, file=f"{model}.weights.h5")

@@ -13,12 +13,14 @@ import timm
 import torch
 from timm.models import VisionTransformer, group_parameters
 
+from asd_convert.backbones.base import BackboneInfo, Batches, Normalisation, SourceModel
 from asd_convert.backbones.registry import Architecture
-from asd_convert.backbones.source import RANDOM, BackboneInfo, Batches, Normalisation, SourceModel, origin_of
+from asd_convert.backbones.timm_cut import CutTransformer, cut_network
+from asd_convert.backbones.weights import RANDOM, origin_of
 from asd_convert.errors import RecipeError, WeightsError, suggestion
 from asd_convert.graph.from_torch import read_torch, to_numpy
 from asd_convert.graph.from_vit import read_vit
-from asd_convert.graph.ir import Graph
+from asd_convert.graph.ir import Graph, UnsupportedGraph
 from asd_convert.graph.write import canonical_onnx
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.support.assets import hub_weights
@@ -46,7 +48,12 @@ class TimmModel(SourceModel):
             weights = hub_weights(card.hf_hub_id, architecture.sha256, offline=offline)
         resized: dict[str, Any] = {"img_size": size} if card.fixed_input_size else {}
         with seeded(seed):
-            self.module: Any = timm.create_model(architecture.model, num_classes=0, **resized)
+            self.network: Any = timm.create_model(architecture.model, num_classes=0, **resized)
+        whole = set(self.network.state_dict())
+        self.module: Any = (
+            cut_network(self.network, architecture.cut, (size, size)) if architecture.cut else self.network
+        )
+        self._cut_off = whole - set(self.network.state_dict())
         normalisation = Normalisation([255.0 * value for value in card.mean], [255.0 * value for value in card.std])
         self.info = BackboneInfo(name, size, normalisation, origin, card.license or "unstated")
         if origin == RANDOM:
@@ -54,7 +61,7 @@ class TimmModel(SourceModel):
         else:
             self._load(weights, card.classifier)
         self.module.eval().requires_grad_(False).to(memory_format=torch.channels_last)
-        if isinstance(weights, torch.nn.Module):
+        if isinstance(weights, torch.nn.Module) and not architecture.cut:
             self._check_same_as(weights)
 
     def _load(self, weights: Any, classifier: Any) -> None:
@@ -64,16 +71,16 @@ class TimmModel(SourceModel):
             state = safetensors.torch.load_file(weights)
         else:
             state = torch.load(weights, map_location="cpu", weights_only=True)  # tensors only, no objects
-        state, heads = _unwrapped(state, self.module), tuple(f"{name}." for name in np.atleast_1d(classifier or []))
-        state = {key: value for key, value in state.items() if not key.startswith(heads)}
-        if isinstance(self.module, VisionTransformer) and "pos_embed" in state:
-            state = timm.models.vision_transformer.checkpoint_filter_fn(state, self.module)  # for another crop size
-        if missing := dict(self.module.named_parameters()).keys() - state.keys():
+        state, heads = _unwrapped(state, self.network), tuple(f"{name}." for name in np.atleast_1d(classifier or []))
+        state = {key: value for key, value in state.items() if not key.startswith(heads) and key not in self._cut_off}
+        if isinstance(self.network, VisionTransformer) and "pos_embed" in state:
+            state = timm.models.vision_transformer.checkpoint_filter_fn(state, self.network)  # for another crop size
+        if missing := dict(self.network.named_parameters()).keys() - state.keys():
             raise WeightsError(
                 f"the weights lack {len(missing)} tensors of {self.info.name}, such as {min(missing)}: "
                 "name the architecture that they were trained in, as timm:NAME"
             )
-        self.module.load_state_dict(state)
+        self.network.load_state_dict(state)
 
     def _check_same_as(self, original: Any) -> None:
         """Only the weights were copied, so a changed activation or pooling would otherwise go unnoticed."""
@@ -99,9 +106,11 @@ class TimmModel(SourceModel):
         return repr(self.module)
 
     def serialize(self) -> bytes:
-        return safetensors.torch.save({key: value.contiguous() for key, value in self.module.state_dict().items()})
+        return safetensors.torch.save({key: value.contiguous() for key, value in self.network.state_dict().items()})
 
     def read_into(self, graph: Graph, source: str) -> str:
+        if isinstance(self.module, CutTransformer):
+            raise UnsupportedGraph("a cut transformer")
         return (read_vit if isinstance(self.module, VisionTransformer) else read_torch)(graph, source, self.module)
 
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
@@ -119,7 +128,7 @@ class TimmModel(SourceModel):
             return Path(folder, "model.tflite").read_bytes()
 
     def fine_tune(self, blocks: int, batches: Batches, class_weights: Array, rate: float, seed: int) -> None:
-        groups = group_parameters(self.module, self.module.group_matcher(coarse=False), return_values=True)
+        groups = group_parameters(self.network, self.network.group_matcher(coarse=False), return_values=True)
         tuned = [parameter.requires_grad_() for key in sorted(groups)[-blocks:] for parameter in groups[key]]
         with seeded(seed):
             classifier = torch.nn.Linear(self.features(sample_pixels(self.info.size)[:1]).shape[1], len(class_weights))
