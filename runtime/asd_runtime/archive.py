@@ -19,25 +19,35 @@ from asd_runtime.arrays import Array
 from asd_runtime.errors import BundleError
 from asd_runtime.limits import MAX_BUNDLE_BYTES, MAX_BUNDLE_MEMBERS, MAX_MANIFEST_BYTES
 
-MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.sig"
+Vet = Callable[[bytes, bytes | None], None]  # sees the manifest and its signature, and raises to refuse them
 _SAFE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _MAX_INFLATION = 200
 _MAX_DIRECTORY_BYTES = 256 * MAX_BUNDLE_MEMBERS
 
 
-def read_archive(
-    path: str | os.PathLike[str], vet: Callable[[bytes, bytes | None], None] | None = None
-) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest's other fields, and all members. `vet` sees the manifest and its signature before any parsing."""
+def read_archive(path: str | os.PathLike[str], vet: Vet | None = None) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest's other fields, and all members. `vet` is called before anything is parsed."""
+    with open_regular(path) as stream:
+        return read_open_archive(stream, vet)
+
+
+def open_regular(path: str | os.PathLike[str]) -> io.BufferedReader:
+    """Opening a pipe or a device could wait for ever."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError("not a file")
-    with open(path, "rb") as stream:
-        length = _check_outline(stream)
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                return _read_members(archive, length, vet)
-        except OSError as error:  # a bad offset, not a bad path
-            raise ValueError(error) from error
+    return open(path, "rb")
+
+
+def read_open_archive(stream: BinaryIO, vet: Vet | None = None) -> tuple[dict[str, Any], dict[str, bytes]]:
+    length = _check_outline(stream)
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            return _read_members(archive, length, vet)
+    except OSError as error:  # a bad offset, not a bad path
+        raise ValueError(error) from error
 
 
 def read_array(content: bytes, name: str) -> Array:
@@ -72,9 +82,7 @@ def _check_outline(stream: BinaryIO) -> int:
     return length
 
 
-def _read_members(
-    archive: zipfile.ZipFile, length: int, vet: Callable[[bytes, bytes | None], None] | None
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _read_members(archive: zipfile.ZipFile, length: int, vet: Vet | None) -> tuple[dict[str, Any], dict[str, bytes]]:
     entries = [entry for entry in archive.infolist() if not entry.is_dir()]
     if len(entries) > MAX_BUNDLE_MEMBERS:
         _refuse(f"{MAX_BUNDLE_MEMBERS} members")
@@ -82,10 +90,7 @@ def _read_members(
         _refuse(f"{MAX_BUNDLE_BYTES >> 20} MiB, or {_MAX_INFLATION} times its size, when unpacked")
     sizes = {entry.filename: entry.file_size for entry in entries}
     for entry in entries:
-        if not _SAFE_NAME.fullmatch(entry.filename) or entry.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
+        if not _SAFE_NAME.fullmatch(entry.filename) or entry.compress_type not in _COMPRESSIONS:
             raise ValueError(f"the member {entry.filename!r} has an unsafe name or an unknown compression")
     if len(sizes) < len(entries) or MANIFEST not in sizes:
         raise ValueError(f"{MANIFEST} is missing, or a member stands twice")
@@ -104,7 +109,7 @@ def _read_members(
     if odd := set(listed) ^ (set(sizes) - set(members)):
         raise ValueError(f"the member {min(odd)} is missing or not in the manifest")
     for name, expected in listed.items():
-        if sizes[name] != expected["size"] or hashlib.sha256(content := read(name)).hexdigest() != expected["sha256"]:
+        members[name] = read(name)
+        if sizes[name] != expected["size"] or hashlib.sha256(members[name]).hexdigest() != expected["sha256"]:
             raise ValueError(f"{name} does not match its checksum")
-        members[name] = content
     return fields, members

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from asd_runtime.archive import SIGNATURE, arrays_below, read_archive
+from asd_runtime.archive import SIGNATURE, arrays_below, open_regular, read_open_archive
 from asd_runtime.arrays import Array
 from asd_runtime.errors import AsdError, BundleError, brief
 from asd_runtime.manifest import Manifest
@@ -24,21 +25,36 @@ class Bundle:
     head: dict[str, Array]
     probes: dict[str, Array]
     signed: bool = False
+    sha256: str = ""  # of the file, as sha256sum prints it; empty until the bundle is written
 
 
 def read_bundle(path: str | os.PathLike[str], trusted_key: Key | Sequence[Key] | None = None) -> Bundle:
+    """Read the bundle at `path`. With `trusted_key` (a PEM file, its content, or several), it must be signed by one."""
     keys = [trusted_key] if isinstance(trusted_key, (str, bytes, os.PathLike)) else trusted_key
+    vet = None if keys is None else functools.partial(check_signature, keys)
     try:
-        fields, members = read_archive(path, None if keys is None else functools.partial(check_signature, keys))
+        with open_regular(path) as stream:  # one opening, since the path may be replaced at any moment
+            fields, members = read_open_archive(stream, vet)
+            stream.seek(0)
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
         if "checkpoint_version" in fields:
             raise BundleError(f"{path} is a checkpoint, not a bundle: run asd-convert export on it first")
         manifest = Manifest.from_fields(fields)
         suffix = f".{manifest.graph_format}"
-        faces = {
-            name[5:].removesuffix(suffix): content for name, content in members.items() if name.startswith("face/")
+        face_graphs = {
+            name.removeprefix("face/").removesuffix(suffix): content
+            for name, content in members.items()
+            if name.startswith("face/")
         }
-        backbones = {role: members[f"backbones/{role}{suffix}"] for role in manifest.backbones}
-        head, probes = arrays_below(members, "head"), arrays_below(members, "probes")
+        return Bundle(
+            manifest,
+            face_graphs,
+            backbone_graphs={role: members[f"backbones/{role}{suffix}"] for role in manifest.backbones},
+            head=arrays_below(members, "head"),
+            probes=arrays_below(members, "probes"),
+            signed=SIGNATURE in members,
+            sha256=digest,
+        )
     except AsdError:
         raise
     except OSError as error:
@@ -48,4 +64,3 @@ def read_bundle(path: str | os.PathLike[str], trusted_key: Key | Sequence[Key] |
     except Exception as error:  # zip, zlib, JSON and array readers each have their own kinds
         cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
         raise BundleError(f"{path} is damaged or not a bundle ({cause}): {REMEDY}") from error
-    return Bundle(manifest, faces, backbones, head, probes, SIGNATURE in members)

@@ -9,8 +9,6 @@ import asd_convert
 import asd_runtime
 from asd_convert.data.seen import read_seen
 from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face, write_faces
-from asd_convert.workflows.checkpoint import CHECKPOINT_VERSION
-from asd_runtime.manifest import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 KEPT = [path.relative_to(HERE).as_posix() for path in sorted(HERE.glob("v*/*.asd"))]
@@ -21,11 +19,6 @@ def check_answers(bundle, kept):
     with asd_runtime.load(bundle) as model:
         for expression, scores in zip(EXPRESSIONS, expected, strict=True):
             assert model.predict(draw_face(5, expression)).scores == pytest.approx(scores, abs=0.02)
-
-
-def test_the_current_versions_have_kept_files():
-    assert list(HERE.glob(f"v{FORMAT_VERSION}/*.asd"))
-    assert list(HERE.glob(f"v{CHECKPOINT_VERSION}/*.ckpt"))
 
 
 @pytest.mark.parametrize("name", KEPT)

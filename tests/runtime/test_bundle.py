@@ -12,6 +12,7 @@ import asd_runtime
 from asd_convert.support.files import array_members
 from asd_runtime import AsdError, BundleError, EngineError
 from asd_runtime.limits import MAX_BUNDLE_BYTES, MAX_PHOTO_BYTES
+from asd_runtime.manifest import FORMAT_VERSION
 from tests.support import ROOT, json_lines, repacked, run, unpacked
 
 TINY = ROOT / "tests/formats/v1"
@@ -35,7 +36,7 @@ def test_a_bundle_is_plain_and_impersonal(bundle, drawn):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda fields, members: fields.update(format_version=2), "upgrade asd-edge"),
+        (lambda fields, members: fields.update(format_version=FORMAT_VERSION + 1), "upgrade asd-edge"),
         (lambda fields, members: fields.update(needs_runtime="99.0.0"), "upgrade asd-edge"),
         (lambda fields, members: fields["crop"].pop("margin"), "missing"),
         (lambda fields, members: fields["crop"].update(margin=0.2), "probe"),

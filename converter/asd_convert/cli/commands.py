@@ -233,7 +233,12 @@ def _fit_options(options: Namespace) -> dict[str, Any]:
 
 def _export_options(options: Namespace) -> api.ExportOptions:
     return api.ExportOptions(
-        options.format, options.precision, options.target, options.min_agreement, options.max_error
+        options.format,
+        options.precision,
+        options.target,
+        options.min_agreement,
+        options.max_error,
+        options.model_version,
     )
 
 

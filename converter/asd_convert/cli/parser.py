@@ -59,6 +59,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "with the float models; default: 0.98",
     },
     "--max-error": {"type": float, "default": 0.10, "metavar": "X", "help": "the largest feature error; default: 0.10"},
+    "--model-version": {"metavar": "TEXT", "help": "your name for this build, which results and reports then carry"},
     "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
     "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
     "--junit": {"metavar": "FILE", "help": "write the checks as JUnit XML, also when they fail"},
@@ -84,7 +85,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--verbose": {"action": "store_true", "help": "show the frameworks' own messages"},
 }
 _FIT = "--set --weights --seed --scheduler"
-_EXPORT = "--format --precision --target --min-agreement --max-error --junit --summary"
+_EXPORT = "--format --precision --target --min-agreement --max-error --model-version --junit --summary"
 _COMMANDS = {
     "demo": ("Build, score and time a bundle on drawn faces.", "--output --offline"),
     "build": ("Fit, then export.", f"recipe --data --output {_FIT} {_EXPORT} --offline"),

@@ -18,8 +18,9 @@ from asd_convert.errors import DataError
 from asd_convert.pictures.augment import as_jpeg, vary
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.recipes.recipe import Recipe
-from asd_convert.support.checks import Check
 from asd_convert.support.progress import log, progress
+from asd_runtime.about import Check
+from asd_runtime.about import GateReport as GateReport
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 from asd_runtime.errors import PhotoError
@@ -41,21 +42,6 @@ class Reference:
     recipe: Recipe
     sources: Mapping[str, SourceModel]
     labels: Callable[[Arrays], Array]
-
-
-@dataclass(frozen=True)
-class GateReport:
-    checks: list[Check]
-    photos: int  # with the varied copies
-    originals: int
-    subjects: int | None  # None if the data does not name them
-    agreement: float
-    min_agreement: float
-    feature_errors: dict[str, float]
-
-    @property
-    def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
 
 
 @dataclass(frozen=True)

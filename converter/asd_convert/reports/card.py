@@ -26,14 +26,6 @@ _FACE_STAGES = {
 }
 
 
-def int8_share(manifest: Manifest) -> float:
-    """Of all the backbones' multiply-adds."""
-    backbones = manifest.about["backbones"].values()
-    return sum(own["int8_share"] * own["multiply_adds"] for own in backbones) / max(
-        sum(own["multiply_adds"] for own in backbones), 1
-    )
-
-
 def model_card(manifest: Manifest) -> str:
     return as_markdown(card_sections(manifest))
 
@@ -71,9 +63,7 @@ def card_sections(manifest: Manifest) -> Iterator[Section]:
         for role, own in about["backbones"].items()
     ]
     if rows:
-        notes = [
-            f"{int8_share(manifest):.0%} of the backbones' multiply-adds run in INT8. The face stage runs in float."
-        ]
+        notes = [f"{about.int8_share:.0%} of the backbones' multiply-adds run in INT8. The face stage runs in float."]
         notes += [
             f"Plain INT8 would give {role} a feature error of about {own['plain_error']:.3f}, "
             f"so {len(own['float_layers'])} layers stay in float."

@@ -16,11 +16,14 @@ from asd_convert.heads import Fitted
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.support.cache import Entry
 from asd_convert.support.files import PathLike, archived, array_members, write_file
+from asd_runtime.about import TrainingRecord
 from asd_runtime.archive import arrays_below, read_archive
 from asd_runtime.errors import brief
 from asd_runtime.heads import HeadSpec
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+_WEIGHT_SUFFIXES = (".keras", ".safetensors", ".onnx", ".tflite")
+_ORIGINAL = "original.skops"
 
 
 @dataclass(frozen=True)
@@ -48,46 +51,84 @@ class Checkpoint:
     backbones: dict[str, StoredBackbone]
     head: Fitted = field(repr=False)
     seen: Identities | None = field(repr=False)  # None for imported models, whose photos are unknown
-    training: dict[str, Any]  # counts and the seed, for the model card
+    training: TrainingRecord
     original: bytes | None = field(default=None, repr=False)  # the user's own scikit-learn objects, as skops
 
+    def __post_init__(self) -> None:
+        if isinstance(self.training, dict):
+            object.__setattr__(self, "training", dacite.from_dict(TrainingRecord, self.training))
+
     def save(self, path: PathLike) -> None:
+        """Write the checkpoint to `path`."""
         write_file(path, archived(*self.entry()))
 
     def entry(self) -> Entry:
-        fields = {
-            "checkpoint_version": CHECKPOINT_VERSION,
-            "recipe": asdict(self.recipe),
-            "classes": self.classes,
-            "backbones": {
-                role: {"info": asdict(stored.info), "suffix": stored.suffix} for role, stored in self.backbones.items()
-            },
-            "head": asdict(self.head.spec),
-            "notes": self.head.notes,
-            "training": self.training,
-        }
+        """The manifest's fields and the other members."""
+        manifest = _Manifest(
+            checkpoint_version=CHECKPOINT_VERSION,
+            recipe=self.recipe,
+            classes=self.classes,
+            backbones={role: _BackboneFile(stored.info, stored.suffix) for role, stored in self.backbones.items()},
+            head=self.head.spec,
+            notes=self.head.notes,
+            training=self.training,
+        )
         members = {f"backbones/{role}{stored.suffix}": stored.content for role, stored in self.backbones.items()}
         members |= array_members("head", self.head.arrays)
-        members |= {} if self.seen is None else array_members("seen", asdict(self.seen))
-        return fields, members | ({"original.skops": self.original} if self.original else {})
+        if self.seen is not None:
+            members |= array_members("seen", asdict(self.seen))
+        if self.original:
+            members[_ORIGINAL] = self.original
+        return asdict(manifest), members
 
     @classmethod
     def from_entry(cls, fields: dict[str, Any], members: dict[str, bytes]) -> Checkpoint:
+        """Read any format up to this release's. A field that format 1 lacks takes its default."""
+        manifest = dacite.from_dict(_Manifest, fields, dacite.Config(cast=[tuple]))
         backbones = {
-            role: StoredBackbone(
-                dacite.from_dict(BackboneInfo, own["info"]), own["suffix"], members[f"backbones/{role}{own['suffix']}"]
-            )
-            for role, own in fields["backbones"].items()
+            role: StoredBackbone(file.info, file.suffix, members[f"backbones/{role}{file.suffix}"])
+            for role, file in manifest.backbones.items()
         }
-        if any(stored.suffix not in (".keras", ".safetensors") for stored in backbones.values()):
+        seen = arrays_below(members, "seen")
+        return cls(
+            manifest.recipe,
+            manifest.classes,
+            backbones,
+            head=Fitted(manifest.head, arrays_below(members, "head"), manifest.notes),
+            seen=Identities(**seen) if seen else None,
+            training=manifest.training,
+            original=members.get(_ORIGINAL),
+        )
+
+
+@dataclass(frozen=True)
+class _BackboneFile:
+    info: BackboneInfo
+    suffix: str
+
+    def __post_init__(self) -> None:
+        if self.suffix not in _WEIGHT_SUFFIXES:
             raise ValueError("a backbone's file is of an unknown kind")
-        head = Fitted(dacite.from_dict(HeadSpec, fields["head"]), arrays_below(members, "head"), fields["notes"])
-        seen = Identities(**arrays) if (arrays := arrays_below(members, "seen")) else None
-        recipe = dacite.from_dict(Recipe, fields["recipe"])
-        return cls(recipe, fields["classes"], backbones, head, seen, fields["training"], members.get("original.skops"))
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    checkpoint_version: int
+    recipe: Recipe
+    classes: list[str]
+    backbones: dict[str, _BackboneFile]
+    head: HeadSpec
+    notes: dict[str, Any]  # each head has notes of its own
+    training: TrainingRecord
 
 
 def load_checkpoint(path: PathLike) -> Checkpoint:
+    """Read the file at `path`, which `fit` or `import_models` of this or an earlier release wrote.
+
+    Example:
+        >>> load_checkpoint("model.ckpt").classes
+        ['neutral', 'smiling']
+    """
     try:
         fields, members = read_archive(path)
         if "checkpoint_version" not in fields:

@@ -26,6 +26,7 @@ from asd_convert.support.files import PathLike, check_output, sha256, write_file
 from asd_convert.support.progress import log
 from asd_convert.workflows.checkpoint import Checkpoint, load_checkpoint
 from asd_convert.workflows.fitting import FitResult, fit
+from asd_runtime.about import About, BackboneRecord, _Keyed
 from asd_runtime.archive import MANIFEST
 from asd_runtime.bundle import Bundle
 from asd_runtime.errors import AsdError
@@ -46,18 +47,31 @@ class ExportOptions:
     target: str = DEFAULT_TARGET
     min_agreement: float = 0.98
     max_error: float = 0.10
+    model_version: str | None = None
 
     def __post_init__(self) -> None:
         find_target(self.target).precision(self.format, self.precision)
         if not (0 <= self.min_agreement <= 1 and self.max_error > 0):
             raise UsageError("min-agreement is a share from 0 to 1, such as 0.98, and max-error must be above 0")
+        version = self.model_version
+        if version is not None and not (version.strip() and version.isprintable() and len(version) <= 100):
+            raise UsageError("the model version must be one line of 1 to 100 characters, such as 1.4.0")
+
+
+@dataclass(frozen=True)
+class PhotoCounts(_Keyed):
+    """How the data's photos were used."""
+
+    fitted: int | None  # those that were fitted on, or whose subjects were; None if that is unknown
+    calibration: int
+    gate: int
 
 
 @dataclass(frozen=True)
 class ExportResult:
     bundle: Path
     gate: GateReport
-    photos: dict[str, int | None]  # how the data's photos were used
+    photos: PhotoCounts
     fit: FitResult | None = None
 
 
@@ -100,7 +114,7 @@ def export(
     fields, members = cached("exporting", inputs, lambda: _export(fitted, samples, options, offline))
     write_file(record_path(output), members["seen"])
     write_file(output, members["bundle"])
-    return ExportResult(Path(output), dacite.from_dict(GateReport, fields["gate"]), fields["photos"])
+    return ExportResult(Path(output), dacite.from_dict(GateReport, fields["gate"]), PhotoCounts(**fields["photos"]))
 
 
 def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOptions, offline: bool) -> Entry:
@@ -122,13 +136,11 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
     files = {
         role: convert(source, pictures, options.format, precision, target, budget) for role, source in sources.items()
     }
-    about = {
-        "recipe": asdict(recipe),
-        "precision": precision,
-        "training": checkpoint.training,
-        "head": checkpoint.head.notes,
-        "backbones": {role: asdict(sources[role].info) | asdict(converted) for role, (_, converted) in files.items()},
+    backbones = {
+        role: dacite.from_dict(BackboneRecord, asdict(sources[role].info) | asdict(converted))
+        for role, (_, converted) in files.items()
     }
+    about = About(asdict(recipe), precision, checkpoint.training, checkpoint.head.notes, backbones)
     manifest = Manifest(
         recipe=recipe.name,
         classes=checkpoint.classes,
@@ -143,6 +155,7 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
         random_weights=any(source.info.origin == "random" for source in sources.values()),
         tolerances={},
         about=about,
+        model_version=options.model_version,
     )
     bundle = Bundle(
         manifest, faces, {role: content for role, (content, _) in files.items()}, checkpoint.head.arrays, {}
@@ -158,7 +171,7 @@ def _export(checkpoint: Checkpoint, samples: list[Sample], options: ExportOption
             f"the gate failed, so no bundle was written: {failures(report.checks)}. {_remedy(report, precision)}",
             report,
         )
-    content = bundle_bytes(replace(bundle, manifest=replace(bundle.manifest, about=about | {"gate": asdict(report)})))
+    content = bundle_bytes(replace(bundle, manifest=replace(bundle.manifest, about=replace(about, gate=report))))
     if len(content) > MAX_BUNDLE_BYTES:
         raise AsdError(
             f"the bundle would be over the limit of {MAX_BUNDLE_BYTES >> 20} MiB: use INT8 or smaller backbones"

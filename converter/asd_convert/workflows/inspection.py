@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from asd_convert.reports.card import int8_share
 from asd_convert.support.files import PathLike, array_members, write_file
 from asd_runtime.archive import read_archive
 from asd_runtime.bundle import read_bundle
@@ -26,7 +25,11 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
         facts = opened.manifest.about["backbones"][role]
         graphs[role] = {key: facts[key] for key in ("scheme", "int8_share", "multiply_adds")} | {"bytes": len(graph)}
     extras = {"bytes": os.path.getsize(bundle), "memory_mib": memory_needed_mib(opened), "signed": opened.signed}
-    return asdict(opened.manifest) | extras | {"graphs": graphs, "int8_share": int8_share(opened.manifest)}
+    return (
+        asdict(opened.manifest)
+        | extras
+        | {"graphs": graphs, "int8_share": opened.manifest.about.int8_share, "sha256": opened.sha256}
+    )
 
 
 def export_head(source: PathLike, folder: PathLike) -> list[Path]:

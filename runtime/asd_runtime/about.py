@@ -1,0 +1,107 @@
+"""How a bundle was made: what its model card and `inspect` show. No answer depends on it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+class _Keyed:
+    """Read by key, until every reader uses the attributes."""
+
+    def __getitem__(self, key: str) -> Any:
+        return asdict(self)[key]  # type: ignore[call-overload]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return asdict(self).get(key, default)  # type: ignore[call-overload]
+
+    def __ror__(self, other: dict[str, Any]) -> Any:
+        return other | asdict(self)  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """How the float model did on photos of people that it was not fitted on."""
+
+    photos: int
+    accuracy: float
+    interval: list[float]  # the 95% interval's two ends
+    recall: dict[str, float | None]  # None for a class without a held-out photo
+
+
+@dataclass(frozen=True)
+class TrainingRecord(_Keyed):
+    """What a model was fitted on. Of an imported model, nothing is known."""
+
+    imported: bool = False
+    photos: dict[str, int] = field(default_factory=dict)  # for each class
+    subjects: int | None = None  # None if the data does not name them
+    rows: int = 0  # the photos and their varied copies
+    held_out: int = 0
+    left_out: int = 0  # photos without one clear face
+    seed: int = 0
+    held_out_result: HeldOut | None = None
+
+
+@dataclass(frozen=True)
+class LayerError:
+    layer: str
+    error: float  # the feature error that this layer alone causes in INT8
+    int8: bool
+
+
+@dataclass(frozen=True)
+class BackboneRecord:
+    """A backbone's source, and how its file was made."""
+
+    name: str
+    size: int
+    normalisation: dict[str, list[float] | bool]
+    origin: str
+    licence: str
+    scheme: str
+    multiply_adds: int
+    int8_share: float
+    route: str
+    plain_error: float | None  # estimated, had every layer stayed in INT8
+    float_layers: list[str]
+    layers: list[LayerError]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class GateReport:
+    checks: list[Check]
+    photos: int  # with the varied copies
+    originals: int
+    subjects: int | None  # None if the data does not name them
+    agreement: float
+    min_agreement: float
+    feature_errors: dict[str, float]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+@dataclass(frozen=True)
+class About(_Keyed):
+    recipe: dict[str, Any]  # the converter reads this as its `Recipe`, which the runtime does not know
+    precision: str
+    training: TrainingRecord
+    head: dict[str, Any]  # what fitting found; each head has notes of its own
+    backbones: dict[str, BackboneRecord]
+    gate: GateReport | None = None  # None only while the gate runs
+
+    @property
+    def int8_share(self) -> float:
+        """Of all the backbones' multiply-adds."""
+        total = sum(backbone.multiply_adds for backbone in self.backbones.values())
+        in_int8 = sum(backbone.int8_share * backbone.multiply_adds for backbone in self.backbones.values())
+        return in_int8 / max(total, 1)
