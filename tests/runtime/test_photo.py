@@ -7,7 +7,8 @@ from PIL import Image, ImageOps
 
 from asd_runtime import PhotoError
 from asd_runtime.crop import Box, Crop
-from asd_runtime.photo import Photo, find_photos
+from asd_runtime.folders import find_photos
+from asd_runtime.photo import Photo
 from tests.support import shared
 
 
