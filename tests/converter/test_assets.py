@@ -69,7 +69,13 @@ def test_hugging_face_hears_nothing_offline(offline, cause, tmp_path):
 
         do_HEAD = do_GET
 
-    program = f"from asd_convert.support.assets import hub_weights; hub_weights('timm/x', '', offline={offline})"
+    program = f"""
+from asd_convert.support import assets
+try:
+    assets.hub_weights("timm/x", "", offline={offline})
+except assets.WeightsError as error:
+    raise SystemExit(str(error))
+"""
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
