@@ -11,16 +11,18 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassif
 from sklearn.svm import SVC, LinearSVC
 
 from asd_convert import WeightsError
-from asd_convert.heads import KINDS, Table, class_weights, head_module, standardiser
-from asd_convert.heads.ensemble import Settings
-from asd_convert.learn import hkelm
-from asd_convert.learn.combine import meta_arrays
-from asd_convert.learn.dbn import Dbn, pretrain
-from asd_convert.learn.fusion import Fusion
-from asd_convert.learn.lstm import Lstm
-from asd_convert.learn.streams import Streams
-from asd_convert.learn.svm_arrays import svm_head
-from asd_convert.learn.training import named_arrays
+from asd_convert.heads import HEADS, KINDS, Table, class_weights, fit_head
+from asd_convert.heads.base import standardiser
+from asd_convert.heads.ensemble import hkelm
+from asd_convert.heads.ensemble.combine import meta_arrays
+from asd_convert.heads.ensemble.dbn import Dbn, pretrain
+from asd_convert.heads.ensemble.lstm import Lstm
+from asd_convert.heads.ensemble.member import Task
+from asd_convert.heads.ensemble.settings import EnsembleSettings
+from asd_convert.heads.gated.streams import Streams
+from asd_convert.heads.networks import named_arrays
+from asd_convert.heads.svm.arrays import svm_head
+from asd_convert.heads.svm.fusion import Fusion
 from asd_runtime import heads
 from asd_runtime.arrays import softmax
 from asd_runtime.heads import ensemble, gated, svm
@@ -127,14 +129,11 @@ def test_fusion_equals_torch(draw):
 
 def test_the_lstm_and_the_dbn_equal_torch(draw):
     values = draw()
-    scales, lstm, dbn = (
-        unscaled("features", values.shape[1]),
-        Lstm(8, 11, 3, 0.5).eval(),
-        Dbn([values.shape[1], 12, 5], 3),
-    )
+    lstm = Lstm(8, 11, 3, 0.5).eval()
+    dbn = Dbn([values.shape[1], 12, 5], 3)
     steps = torch.nn.functional.pad(values, (0, -values.shape[1] % 8)).view(9, -1, 8)
-    assert_close(ensemble.lstm(lstm.arrays() | scales, values.numpy()), lstm(steps))
-    assert_close(ensemble.dbn(dbn.arrays() | scales, values.numpy()), dbn(values))
+    assert_close(ensemble.lstm(lstm.arrays(), values.numpy()), lstm(steps))
+    assert_close(ensemble.dbn(dbn.arrays(), values.numpy()), dbn(values))
 
 
 @pytest.mark.parametrize("names", [("cnn",), gated.LANDMARK_INPUTS, ("cnn", *gated.LANDMARK_INPUTS)])
@@ -162,10 +161,8 @@ def test_the_hkelm_equals_an_independent_solution(seed):
         random.random(),
         1 + seed % 3,
     )
-    scales = unscaled("features", 7)
-    arrays = scales | hkelm.fit(
-        scales, features, labels, Settings(), 0, c=c, alpha=alpha, sigma=sigma, offset=offset, degree=degree
-    )
+    chosen = {"c": c, "alpha": alpha, "sigma": sigma, "offset": offset, "degree": degree}
+    arrays = hkelm.fit(Task(features, labels, labels.max() + 1, EnsembleSettings(), 0), chosen)
 
     def kernel(left, right):
         left, right = (
@@ -182,10 +179,10 @@ def test_the_hkelm_equals_an_independent_solution(seed):
 
 
 def test_the_hkelm_keeps_few_centres_of_many_rows():
-    (features, labels), scales = blobs(0, 3, 1500), unscaled("features", 7)
+    features, labels = blobs(0, 3, 1500)
     kernel = {"c": 1.0, "alpha": 0.5, "sigma": 1.0, "offset": 1.0, "degree": 2}
     exact, reduced = (
-        scales | hkelm.fit(scales, features, labels, Settings(centres=most), 0, **kernel) for most in (1500, 300)
+        hkelm.fit(Task(features, labels, 3, EnsembleSettings(centres=most), 0), kernel) for most in (1500, 300)
     )
     assert len(reduced["hkelm.centres"]) == 300
     assert np.abs(ensemble.hkelm(exact, features) - ensemble.hkelm(reduced, features)).mean() < 0.01
@@ -211,6 +208,7 @@ def test_contrastive_divergence_learns_to_reconstruct(gaussian):
 
 
 CASES = [
+    ("softmax", {}, ("cnn", "vit")),
     ("svm", {"fusion": "attention", "fusion_width": 16}, ("cnn", "vit")),
     ("svm", {"kernel": "rbf"}, ("cnn", *gated.LANDMARK_INPUTS)),
     ("ensemble", {"budget": 0, "step_width": 8}, ("cnn",)),
@@ -249,8 +247,7 @@ def test_each_head_learns_unbalanced_classes(kind, settings, names, classes):
     )
     rows = np.arange(600)
     table = Table(inputs, labels, list("abc"[:classes]), rows % 5 == 0, rows)
-    module = head_module(kind)
-    head = module.fit(module.Settings(**settings), table[(rows < 450) & ((labels > 0) | (rows % 7 < 2))], 0)
+    head = fit_head(HEADS[kind].settings(**settings), table[(rows < 450) & ((labels > 0) | (rows % 7 < 2))], 0)
     assert json.loads(json.dumps(head.notes)) == head.notes
     verdict = head.spec.score(head.arrays, table[rows >= 450].inputs)
     assert verdict.scores.shape == (150, classes)

@@ -3,7 +3,10 @@ import os
 import numpy as np
 import pytest
 
-from asd_convert.learn.optimizers import population_size, porcupine_search, random_search
+from asd_convert.heads import Table
+from asd_convert.heads.ensemble.fitting import tune
+from asd_convert.heads.ensemble.optimizers import population_size, porcupine_search, random_search
+from asd_convert.heads.ensemble.settings import EnsembleSettings
 
 
 def bowl(point):
@@ -38,7 +41,6 @@ def test_a_dask_cluster_takes_the_candidates_over_and_finds_the_same(tmp_path):
     from distributed import LocalCluster
 
     from asd_convert.cli.commands import _cluster
-    from asd_convert.heads import Table, ensemble
 
     def fitness(point):
         (tmp_path / str(os.getpid())).touch()
@@ -46,11 +48,11 @@ def test_a_dask_cluster_takes_the_candidates_over_and_finds_the_same(tmp_path):
 
     rows = np.arange(90)
     features = (np.random.default_rng(0).normal(size=(90, 8)) + rows[:, None] % 2).astype(np.float32)
-    tuning = ("hkelm", ensemble.Settings(budget=8), features, Table({}, rows % 2, ["a", "b"], rows % 3 == 0, rows), 0)
+    tuning = ("hkelm", EnsembleSettings(budget=8), Table({"x": features}, rows % 2, ["a", "b"], rows % 3 == 0, rows), 0)
     with (
         LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster,
         _cluster(cluster.scheduler_address),
     ):
-        remote = porcupine_search(fitness, 3, 20, 6, np.random.default_rng(0))[1], ensemble.tune(*tuning)[0]
+        remote = porcupine_search(fitness, 3, 20, 6, np.random.default_rng(0))[1], tune(*tuning)[0]
     assert {path.name for path in tmp_path.iterdir()} - {str(os.getpid())}
-    assert remote == (porcupine_search(bowl, 3, 20, 6, np.random.default_rng(0))[1], ensemble.tune(*tuning)[0])
+    assert remote == (porcupine_search(bowl, 3, 20, 6, np.random.default_rng(0))[1], tune(*tuning)[0])

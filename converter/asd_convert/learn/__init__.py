@@ -1,1 +1,1 @@
-"""The training code behind the heads. These modules import torch or scikit-learn."""
+"""Old names, until their users have moved to `asd_convert.heads`."""

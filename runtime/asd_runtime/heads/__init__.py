@@ -1,27 +1,27 @@
 """Heads: pure functions from named arrays and feature vectors to scores.
 
-A head is a module here with a function `score(arrays, inputs, options) -> Verdict`. Its name is its kind.
+They are plain array arithmetic. Nothing is updated in place, and no branch or index depends on a photo's features, so
+each formula can also be traced into a graph.
 """
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from asd_runtime.arrays import Array
+from asd_runtime.heads import ensemble, gated, softmax, svm
+from asd_runtime.heads.base import Arrays, Options, Verdict, dense, standardised
 
-Arrays = Mapping[str, Array]
-Options = Mapping[str, str | float | int]
-KINDS = tuple(module.name for module in pkgutil.iter_modules(__path__))
+__all__ = ["HEADS", "KINDS", "Arrays", "HeadSpec", "Options", "Verdict", "dense", "standardised"]
 
-
-class Verdict(NamedTuple):
-    scores: Array  # [photos, classes]
-    labels: Array  # [photos], as class indices
-    evidence: Array  # [photos, any]: the continuous values behind the scores
+# Each takes the head's arrays, its inputs and its options.
+HEADS: dict[str, Callable[[Arrays, Arrays, Options], Verdict]] = {
+    "ensemble": ensemble.score,
+    "gated": gated.score,
+    "softmax": softmax.score,
+    "svm": svm.score,
+}
+KINDS = tuple(HEADS)
 
 
 @dataclass(frozen=True)
@@ -33,27 +33,9 @@ class HeadSpec:
     rule: str  # how the label follows from the scores, in words
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
+        if self.kind not in HEADS:
             raise ValueError(f"the head {self.kind!r} is unknown to this release")
 
     def score(self, arrays: Arrays, features: Arrays) -> Verdict:
-        """`features` holds a [photos, width] array for each input."""
-        module = importlib.import_module(f"{__name__}.{self.kind}")
-        verdict: Verdict = module.score(arrays, {name: features[name] for name in self.inputs}, self.options)
-        return verdict
-
-
-def dense(arrays: Arrays, name: str, values: Array) -> Array:
-    return values @ arrays[f"{name}.weight"].T + arrays[f"{name}.bias"]
-
-
-def standardised(arrays: Arrays, name: str, values: Array) -> Array:
-    return (values - arrays[f"{name}.mean"]) / arrays[f"{name}.scale"]
-
-
-def whole_power(values: Array, degree: int) -> Array:
-    """`values ** degree` by squaring, which is far faster than numpy's general power."""
-    if degree <= 2:
-        return values**degree
-    half = whole_power(values * values, degree // 2)
-    return half * values if degree % 2 else half
+        """`arrays` are the head's own. `features` holds a [photos, width] array for each input."""
+        return HEADS[self.kind](arrays, {name: features[name] for name in self.inputs}, self.options)

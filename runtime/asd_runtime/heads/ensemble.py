@@ -5,52 +5,67 @@ from __future__ import annotations
 import numpy as np
 
 from asd_runtime.arrays import Array, sigmoid, softmax
-from asd_runtime.heads import Arrays, Options, Verdict, dense, standardised, whole_power
+from asd_runtime.heads.base import (
+    Arrays,
+    Options,
+    Verdict,
+    calibrated,
+    dense,
+    end_to_end,
+    log_of,
+    square_norms,
+    standardised,
+    unit_length,
+    whole_power,
+)
 
 
 def score(arrays: Arrays, inputs: Arrays, options: Options) -> Verdict:
-    features = np.concatenate(list(inputs.values()), 1)
+    features = standardised(arrays, "features", end_to_end(inputs))
     logits = [MEMBERS[name](arrays, features) for name in str(options["members"]).split(",")]
-    opinions = softmax(np.stack(logits, 1))
-    if options["combine"] == "meta":
-        scores = softmax(dense(arrays, "meta", opinions.reshape(len(features), -1)))
-    elif options["combine"] == "vote":
-        scores = arrays["vote.weights"] @ opinions
-    else:
-        raise ValueError(f"unknown way to combine: {options['combine']}")
-    return Verdict(scores, scores.argmax(1), np.hstack([*logits, scores]))
+    joint = combined(arrays, softmax(np.stack(logits, 1)), str(options["combine"]))
+    labels = joint.argmax(1)
+    scores = calibrated(arrays, log_of(joint), labels) if "temperature" in arrays else joint
+    return Verdict(scores, labels, np.concatenate([*logits, joint], 1))
+
+
+def combined(arrays: Arrays, opinions: Array, combine: str) -> Array:
+    """[photos, classes], from the members' probabilities as [photos, members, classes]."""
+    if combine == "meta":
+        return softmax(dense(arrays, "meta", opinions.reshape(len(opinions), -1)))
+    if combine == "vote":
+        return (arrays["vote.weights"][:, None] * opinions).sum(1)
+    raise ValueError(f"unknown way to combine: {combine}")
 
 
 def as_steps(features: Array, width: int) -> Array:
     """[photos, steps, width], with zeros after the last feature."""
-    steps = np.zeros((len(features), -(-features.shape[1] // width), width), features.dtype)
-    steps.reshape(len(features), -1)[:, : features.shape[1]] = features
-    return steps
+    if missing := -features.shape[1] % width:
+        features = np.concatenate([features, np.zeros((len(features), missing), features.dtype)], 1)
+    return features.reshape(len(features), -1, width)
 
 
 def lstm(arrays: Arrays, features: Array) -> Array:
     """Gates are in torch's order: input, forget, candidate, output."""
-    steps = as_steps(standardised(arrays, "features", features), arrays["lstm.input.weight"].shape[1])
+    drives = dense(arrays, "lstm.input", as_steps(features, arrays["lstm.input.weight"].shape[1]))
     recurrent = arrays["lstm.recurrent"].T
     size = len(recurrent)
     hidden = cell = np.zeros((len(features), size), np.float32)
-    for drive in dense(arrays, "lstm.input", steps).transpose(1, 0, 2):
-        total = drive + hidden @ recurrent
+    for step in range(drives.shape[1]):
+        total = drives[:, step] + hidden @ recurrent
         gates = sigmoid(total)
-        cell = gates[:, size : 2 * size] * cell + gates[:, :size] * np.tanh(total[:, 2 * size : 3 * size])
+        candidate = np.tanh(total[:, 2 * size : 3 * size])
+        cell = gates[:, size : 2 * size] * cell + gates[:, :size] * candidate
         hidden = gates[:, 3 * size :] * np.tanh(cell)
     return dense(arrays, "lstm.output", hidden)
 
 
 def dbn(arrays: Arrays, features: Array) -> Array:
-    values, depth = standardised(arrays, "features", features), 0
+    depth = 0
     while f"dbn.{depth}.weight" in arrays:
-        values, depth = sigmoid(dense(arrays, f"dbn.{depth}", values)), depth + 1
-    return dense(arrays, "dbn.output", values)
-
-
-def unit_length(values: Array) -> Array:
-    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-30)
+        features = sigmoid(dense(arrays, f"dbn.{depth}", features))
+        depth += 1
+    return dense(arrays, "dbn.output", features)
 
 
 def hybrid_kernel(
@@ -61,11 +76,13 @@ def hybrid_kernel(
 
 
 def hkelm(arrays: Arrays, features: Array) -> Array:
-    values = standardised(arrays, "features", features)
-    values = unit_length(values) if arrays["hkelm.unit_length"] else values
-    dots = (values @ arrays["hkelm.centres"].T).astype(np.float64)
-    squares = (values.astype(np.float64) ** 2).sum(1, keepdims=True) + arrays["hkelm.square_norms"]
-    return hybrid_kernel(dots, squares, *arrays["hkelm.kernel"]) @ arrays["hkelm.weights"]
+    """It computes as precisely as its weights are stored."""
+    weights = arrays["hkelm.weights"]
+    values = unit_length(features) if arrays["hkelm.unit_length"] else features
+    dots = (values @ arrays["hkelm.centres"].T).astype(weights.dtype)
+    squares = square_norms(values.astype(weights.dtype)) + arrays["hkelm.square_norms"]
+    return hybrid_kernel(dots, squares, *arrays["hkelm.kernel"].tolist()) @ weights
 
 
+# Each gives logits from standardised features.
 MEMBERS = {"lstm": lstm, "dbn": dbn, "hkelm": hkelm}

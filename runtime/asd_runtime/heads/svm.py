@@ -6,56 +6,94 @@ import functools
 
 import numpy as np
 
-from asd_runtime.arrays import Array, relu, sigmoid
-from asd_runtime.heads import Arrays, Options, Verdict, dense, standardised, whole_power
+from asd_runtime.arrays import Array, relu, sigmoid, softmax
+from asd_runtime.heads.base import (
+    Arrays,
+    Options,
+    Verdict,
+    calibrated,
+    dense,
+    end_to_end,
+    one_hot,
+    standardised,
+    whole_power,
+)
 
 
 def score(arrays: Arrays, inputs: Arrays, options: Options) -> Verdict:
-    decisions = decision_values(arrays, standardised(arrays, "svm", joined(arrays, inputs)), options)
-    first, second = _pairs(decisions.shape[-1])
-    present = arrays["svm.pair_present"]
-    wins = ((decisions > 0) * present) @ first + ((decisions <= 0) * present) @ second
-    votes = np.eye(first.shape[1])[wins.argmax(-1)].mean(1)
-    return Verdict(votes, votes.argmax(1), decisions.reshape(len(votes), -1))
+    decisions = decision_values(arrays, inputs, options)
+    if "temperature" in arrays:
+        margins, labels = margins_and_labels(arrays, decisions)
+        scores = calibrated(arrays, margins, labels)
+    else:
+        scores = vote_shares(arrays, decisions)
+        labels = scores.argmax(1)
+    return Verdict(scores, labels, decisions.reshape(len(scores), -1))
 
 
 def joined(arrays: Arrays, inputs: Arrays) -> Array:
     """The inputs as one vector: fused if the arrays hold a fusion, or else end to end."""
     if "fusion.first.weight" not in arrays:
-        return np.concatenate(list(inputs.values()), 1)
-    first, second = (
-        dense(arrays, f"fusion.{side}", x) for side, x in zip(("first", "second"), inputs.values(), strict=True)
-    )
-    local, whole = (
-        dense(arrays, f"fusion.{branch}_out", relu(dense(arrays, f"fusion.{branch}_in", first + second)))
-        for branch in ("local", "whole")
-    )
+        return end_to_end(inputs)
+    first, second = inputs.values()
+    first = dense(arrays, "fusion.first", first)
+    second = dense(arrays, "fusion.second", second)
+    both = first + second
+    local = dense(arrays, "fusion.local_out", relu(dense(arrays, "fusion.local_in", both)))
+    whole = dense(arrays, "fusion.whole_out", relu(dense(arrays, "fusion.whole_in", both)))
     return first + sigmoid(local + whole) * (second - first)
 
 
-def decision_values(arrays: Arrays, features: Array, options: Options) -> Array:
+def prepared(arrays: Arrays, inputs: Arrays) -> Array:
+    """The vector that the kernel compares with the support vectors."""
+    return standardised(arrays, "svm", joined(arrays, inputs))
+
+
+def decision_values(arrays: Arrays, inputs: Arrays, options: Options) -> Array:
     """[photos, members, pairs of classes]. A positive value speaks for the pair's first class."""
-    # Members that see the same features with the same gamma share one row of kernel values.
-    weighted = features * arrays["svm.feature_counts"][:, None].astype(np.float64)
-    dots, gamma = weighted @ arrays["svm.support_vectors"].T, arrays["svm.gamma"][:, None, None]
-    match options["kernel"]:
-        case "linear":
-            kernel = dots
-        case "poly":
-            kernel = whole_power(gamma * dots + options["coef0"], int(options["degree"]))
-        case "sigmoid":
-            kernel = np.tanh(gamma * dots + options["coef0"])
-        case "rbf":
-            squares = (weighted * features).sum(-1, keepdims=True) + arrays["svm.square_norms"][:, None]
-            kernel = np.exp(gamma * (2 * dots - squares))
-        case unknown:
-            raise ValueError(f"unknown kernel {unknown}")
+    kernel = kernel_values(arrays, prepared(arrays, inputs), options)
     return (kernel @ arrays["svm.coefficients"].transpose(0, 2, 1)).transpose(1, 0, 2) + arrays["svm.intercepts"]
 
 
+def kernel_values(arrays: Arrays, features: Array, options: Options) -> Array:
+    """[members, photos, support vectors]. Members that see the same features with the same gamma share one row."""
+    weighted = features * arrays["svm.feature_counts"][:, None]
+    dots = weighted @ arrays["svm.support_vectors"].T
+    gamma = arrays["svm.gamma"][:, None, None]
+    match options["kernel"]:
+        case "linear":
+            return dots
+        case "poly":
+            return whole_power(gamma * dots + options["coef0"], int(options["degree"]))
+        case "sigmoid":
+            return np.tanh(gamma * dots + options["coef0"])
+        case "rbf":
+            squares = (weighted * features).sum(-1, keepdims=True) + arrays["svm.square_norms"][:, None]
+            return np.exp(gamma * (2 * dots - squares))
+        case unknown:
+            raise ValueError(f"unknown kernel {unknown}")
+
+
+def vote_shares(arrays: Arrays, decisions: Array) -> Array:
+    """[photos, classes]. Each member votes for the class that wins most of its pairs."""
+    first, second = pairs_of(decisions.shape[-1])
+    present = arrays["svm.pair_present"].astype(np.float32)
+    first_wins = (decisions > 0).astype(np.float32) * present
+    wins = first_wins @ first + (present - first_wins) @ second
+    return one_hot(wins.argmax(-1), first.shape[1]).astype(decisions.dtype).mean(1)
+
+
+def margins_and_labels(arrays: Arrays, decisions: Array) -> tuple[Array, Array]:
+    """Each class's mean decision value against the others, and the winner of the vote. The margins break ties."""
+    first, second = pairs_of(decisions.shape[-1])
+    margins = decisions.mean(1) @ (first - second) / first.shape[1]
+    tie_break = softmax(margins) / (2 * decisions.shape[1])  # less than one vote
+    return margins, (vote_shares(arrays, decisions) + tie_break).argmax(1)
+
+
 @functools.lru_cache(maxsize=8)
-def _pairs(count: int) -> tuple[Array, Array]:
-    """Each pair's first and second class, one-hot."""
+def pairs_of(count: int) -> tuple[Array, Array]:
+    """The first and the second class of each of `count` pairs, one-hot."""
     classes = round((1 + (1 + 8 * count) ** 0.5) / 2)
     first, second = np.triu_indices(classes, 1)
-    return np.eye(classes)[first], np.eye(classes)[second]
+    return one_hot(first, classes), one_hot(second, classes)

@@ -16,7 +16,9 @@ Fitness = Callable[[Array], float]
 Random = np.random.Generator
 
 # The values in Abdel-Basset, Mohamed and Abouhawwash, Knowledge-Based Systems 284:111257, 2024.
-_CYCLES, _CONVERGENCE, _ODOUR_SHARE = 2, 0.2, 0.8
+_CYCLES = 2
+_CONVERGENCE = 0.2
+_ODOUR_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,22 @@ def porcupine_search(
     """The Crested Porcupine Optimizer. Each generation is evaluated as one batch."""
     if budget <= population:
         return random_search(fitness, dimensions, budget, population, random)
-    points, values = random.random((population, dimensions)), np.full(population, np.inf)
+    points = random.random((population, dimensions))
+    values = np.full(population, np.inf)
 
     def evaluations() -> Iterator[None]:
-        trials, spent = points.copy(), 0
+        trials = points.copy()
+        spent = 0
         while len(trials):
             for index, value in enumerate(_evaluate(fitness, trials)):
                 if value < values[index]:
-                    points[index], values[index] = trials[index], value
+                    points[index] = trials[index]
+                    values[index] = value
                 yield
             spent += len(trials)
             order = np.argsort(values, kind="stable")  # when the population shrinks, the weakest rest
-            points[:], values[:] = points[order], values[order]
+            points[:] = points[order]
+            values[:] = values[order]
             active = population_size(population, spent, budget)
             moves = [
                 defend(i, points[:active], values[:active], spent / budget, random)
@@ -74,13 +80,15 @@ def porcupine_search(
 
 def population_size(largest: int, spent: int, budget: int) -> int:
     """Cyclic population reduction: from the whole population down to half, then again."""
-    smallest, cycle = -(-largest // 2), budget / _CYCLES
+    smallest = math.ceil(largest / 2)
+    cycle = budget / _CYCLES
     return round(smallest + (largest - smallest) * (1 - spent % cycle / cycle))
 
 
 def defend(index: int, points: Array, values: Array, elapsed: float, random: Random) -> Array:
     """One porcupine's next position, by one of the four defences. `points[0]` is the best so far."""
-    own, best = points[index], points[0]
+    own = points[index]
+    best = points[0]
     first, second, third = points[random.integers(len(points), size=3)]
     changed = random.random(len(own)) > random.random()
     changed[random.integers(len(own))] = True  # or the evaluation would be wasted
@@ -94,7 +102,8 @@ def defend(index: int, points: Array, values: Array, elapsed: float, random: Ran
     spread = math.exp(values[index] / (np.abs(values).sum() + 1e-30))
     if random.random() < _ODOUR_SHARE:  # odour
         return np.where(changed, first + spread * (second - third) - push * spread, own)
-    share, force = random.random(), random.random(len(own)) * spread * (first - own)  # physical attack
+    share = random.random()  # physical attack
+    force = random.random(len(own)) * spread * (first - own)
     return best + (_CONVERGENCE * (1 - share) + share) * (direction * best - own) - push * force
 
 

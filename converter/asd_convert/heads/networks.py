@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import torch
 
-from asd_convert.heads import class_weights
+from asd_convert.heads.base import class_weights
 from asd_runtime.arrays import Array
 
 
 def weighted_loss(labels: Array, smoothing: float = 0.0) -> torch.nn.Module:
-    return torch.nn.CrossEntropyLoss(
-        torch.from_numpy(class_weights(labels, int(labels.max()) + 1)), label_smoothing=smoothing
-    )
+    weights = class_weights(labels, int(labels.max()) + 1)
+    return torch.nn.CrossEntropyLoss(torch.from_numpy(weights), label_smoothing=smoothing)
 
 
 def train_epoch(
@@ -31,11 +30,14 @@ def train(
     """AdamW with a falling rate, and the classes weighted alike."""
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-    loss, targets = weighted_loss(labels, smoothing=0.05), torch.from_numpy(labels)
+    loss = weighted_loss(labels, smoothing=0.05)
+    targets = torch.from_numpy(labels)
+
+    def batch_loss(rows: torch.Tensor) -> torch.Tensor:
+        return loss(model(*(values[rows] for values in inputs)), targets[rows])
+
     for _ in range(epochs):
-        train_epoch(
-            lambda rows: loss(model(*(values[rows] for values in inputs)), targets[rows]), optimizer, len(labels), 64
-        )
+        train_epoch(batch_loss, optimizer, len(labels), batch=64)
         schedule.step()
     model.eval()
 

@@ -1,0 +1,1 @@
+"""dual-stream's head: a gated two-stream network for each backbone, with a tuned threshold."""

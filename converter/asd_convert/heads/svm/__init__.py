@@ -1,0 +1,1 @@
+"""aff-svm's head: attentional fusion, then bagged SVMs."""
