@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint bench
 
-demo: $(VENV)/.convert
+demo: $(VENV)/.build
 	$(BIN)/asd-convert demo
 
 test: $(VENV)/.convert,dev
@@ -18,6 +18,7 @@ test-all: $(VENV)/.convert,dev
 lint: $(VENV)/.convert,dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 bench: $(VENV)/.convert,dev,peers

@@ -15,7 +15,7 @@ jobs:
         with:
           python-version: "3.11"
       - name: Install
-        run: pip install "$(echo vendor/asd_edge-*.whl)[convert]"
+        run: pip install "$(echo vendor/asd_edge-*.whl)[build]"
       - name: Build and gate
         run: asd-convert build recipe.toml --data photos/labels.csv -o out/model.asd --junit out/gate.xml --summary out/gate.md
       - name: Compare with the last release

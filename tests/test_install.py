@@ -7,10 +7,15 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distribution, distributions
 
 import pytest
+from packaging.requirements import Requirement
 
-from tests.support import BIN, ROOT, json_lines, run
+from tests.support import FORMATS, ROOT, SMALL, json_lines, run, set_options, shared
+
+PLATFORMS = ("x86_64-manylinux_2_36", "aarch64-manylinux_2_36", "aarch64-apple-darwin", "x86_64-pc-windows-msvc")
+MOST_LEAN_PACKAGES = 95
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +38,44 @@ def source(once):
 @pytest.fixture(scope="session")
 def wheel(once, source):
     return next(once("dist", lambda folder: run("uv", "build", "--wheel", source, "-o", folder)).glob("*.whl"))
+
+
+def needed_by(package, extras, found):
+    """Add to `found` each installed package that `package[extras]` depends on, with the extra that it is wanted for."""
+    for extra in {"", *extras}:
+        if (package.name, extra) in found:
+            continue
+        found.add((package.name, extra))
+        for needed in map(Requirement, package.requires or []):
+            if not needed.marker or needed.marker.evaluate({"extra": extra}):
+                other = package if needed.name == package.name else distribution(needed.name)
+                needed_by(other, needed.extras, found)
+    return found
+
+
+@pytest.fixture(scope="session")
+def lean(once, wheel):
+    """Runs a command where only the wheel and `[build]` are installed. Links spare installing torch again."""
+
+    def install(folder):
+        run("uv", "venv", "--python", sys.executable, folder)
+        run("uv", "pip", "install", "--python", folder, "--no-deps", wheel)
+        (site,) = folder.glob("lib/*/site-packages")
+        (project,) = distributions(path=[str(site)])
+        for name in {name for name, _ in needed_by(project, {"build"}, set())} - {project.name}:
+            package = distribution(name)
+            for entry in {file.parts[0] for file in package.files}:
+                if not (site / entry).exists():
+                    (site / entry).symlink_to(package.locate_file(entry))
+        assert (site / "torch").exists()
+        assert not (site / "tensorflow").exists()
+
+    def lean_run(program, *arguments, assets="", **options):
+        folder = once("lean", install)
+        environment = os.environ | {"ASD_EDGE_CACHE": str(folder / "cache"), "ASD_EDGE_ASSETS": str(assets)}
+        return run(folder / "bin" / program, *arguments, env=environment, **options)
+
+    return lean_run
 
 
 def test_the_wheel_holds_every_source_file(wheel):
@@ -64,16 +107,45 @@ def test_the_base_install_scores_photos_without_any_framework(route, wheel, sour
             json_lines(run(asd_run, "predict", bundles(recipe), photo, "--json", cwd=tmp_path))[0]["label"] == "smiling"
         )
     assert "pip install onnxruntime" in run(asd_run, "predict", bundles("edlm", "onnx"), photo, code=1).stderr
-    assert "[convert]" in run(asd_convert, "demo", code=1, cwd=tmp_path).stderr
+    assert "[build]" in run(asd_convert, "demo", code=1, cwd=tmp_path).stderr
 
 
-def test_the_demo_runs_from_the_wheel(wheel, tmp_path):
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "ASD_EDGE_ASSETS": ""}
-    assert (
-        str(tmp_path) in run("python", "-c", "import asd_convert; print(asd_convert.__file__)", env=environment).stdout
-    )
-    done = run(BIN / "asd-convert", "demo", "--json", cwd=tmp_path, env=environment)
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_the_lean_extra_has_wheels_everywhere(wheel, platform, python, tmp_path):
+    (tmp_path / "wanted.txt").write_text(f"asd-edge[build] @ {wheel.as_uri()}")
+    target = ["--python-platform", platform, "--python-version", python, "--only-binary", ":all:"]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    done = run("uv", "pip", "compile", tmp_path / "wanted.txt", *target, env=environment)
+    packages = set(re.findall(r"^[\w.-]+", done.stdout, re.M))
+    assert {"torch", "timm", "ai-edge-litert", "onnxruntime"} <= packages
+    assert packages.isdisjoint({"tensorflow", "jax", "transformers"})
+    assert len(packages) <= MOST_LEAN_PACKAGES
+
+
+def test_a_step_that_the_lean_install_lacks_names_its_extra(lean, tmp_path):
+    options = ["--weights", "random", "--precision", "fp32", "-o", tmp_path / "file.tflite"]
+    assert "[convert]" in lean("asd-convert", "backbone", "nasnet-mobile", *options, code=1).stderr
+
+
+def test_the_lean_install_writes_onnx(lean, tmp_path):
+    lean("asd-convert", "backbone", "mobilenetv2", "--precision", "fp32", "-o", tmp_path / "file.onnx")
+    assert (tmp_path / "file.onnx").stat().st_size > 1e6
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("recipe", SMALL)
+def test_the_lean_install_builds_every_recipe(lean, recipe, file_format, drawn, photo, tmp_path):
+    assets = shared("mediapipe") if "dual-stream" in recipe else ""
+    bundle = tmp_path / "model.asd"
+    options = ["--data", drawn, "--format", file_format, "-o", bundle, *set_options(SMALL[recipe])]
+    lean("asd-convert", "build", recipe, *options, assets=assets)
+    assert json_lines(lean("asd-run", "predict", bundle, photo, "--json"))[0]["label"] == "smiling"
+
+
+def test_the_demo_runs_from_the_wheel_on_the_lean_install(lean, tmp_path):
+    done = lean("asd-convert", "demo", "--json", cwd=tmp_path)
     report = json.loads(done.stdout)
     assert "synthetic" in done.stderr
     assert report["accuracy"] > 0.8
@@ -84,7 +156,3 @@ def test_the_demo_runs_from_the_wheel(wheel, tmp_path):
 def test_the_demo_overwrites_no_file_of_the_users(tmp_path):
     (tmp_path / "model.asd").write_text("mine")
     assert "would overwrite" in run("asd-convert", "demo", "-o", tmp_path, code=1).stderr
-
-
-def test_the_runtime_never_imports_the_converter():
-    assert not [path for path in (ROOT / "runtime").rglob("*.py") if "asd_convert" in path.read_text()]
