@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import importlib
 import importlib.util
 import os
@@ -12,6 +14,7 @@ import numpy as np
 
 from asd_runtime.arrays import Array
 from asd_runtime.errors import EngineError, brief
+from asd_runtime.threads import watch_for_fork
 
 # A loaded graph: one input in, its outputs back. Only one thread may call it at a time.
 Network = Callable[[Array], list[Array]]
@@ -22,6 +25,7 @@ FORMATS = tuple(_MODULES)
 
 
 def import_engine(file_format: str) -> ModuleType:
+    """The installed engine for graphs in `file_format`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
     for name in _MODULES[file_format]:
         package = name.partition(".")[0]
@@ -37,8 +41,29 @@ def import_engine(file_format: str) -> ModuleType:
 
 
 def open_network(content: bytes, file_format: str, threads: int = 1) -> Network:
-    engine = import_engine(file_format)
-    return (_open_onnx if file_format == "onnx" else _open_tflite)(engine, content, threads)
+    """Load the graph `content`, which is in `file_format`, to run on that many `threads`."""
+    opener = _open_onnx if file_format == "onnx" else _open_tflite
+    open_graph = functools.partial(opener, import_engine(file_format), content, threads)
+    return _ThreadedNetwork(open_graph) if threads > 1 else open_graph()
+
+
+class _ThreadedNetwork:
+    """An engine's workers do not survive a fork, so a child process loads the graph again."""
+
+    def __init__(self, open_graph: Callable[[], Network]) -> None:
+        self._open_graph = open_graph
+        self._run: Network | None = open_graph()
+        watch_for_fork(self)
+
+    def __call__(self, values: Array) -> list[Array]:
+        if self._run is None:
+            self._run = self._open_graph()
+        return self._run(values)
+
+    def after_fork(self) -> None:
+        # Freeing the parent's engine, even at exit, would wait for those workers for ever.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._run))
+        self._run = None
 
 
 def _open_tflite(engine: ModuleType, content: bytes, threads: int) -> Network:
@@ -46,28 +71,31 @@ def _open_tflite(engine: ModuleType, content: bytes, threads: int) -> Network:
     interpreter.allocate_tensors()
     (source,) = interpreter.get_input_details()
     outputs = [details["index"] for details in interpreter.get_output_details()]
-    shape = tuple(source["shape"])
+    index = source["index"]
+    shape = tuple(source["shape"].tolist())
 
     def run(values: Array) -> list[Array]:
         nonlocal shape
         if values.shape != shape:
-            interpreter.resize_tensor_input(source["index"], values.shape)
+            interpreter.resize_tensor_input(index, values.shape)
             interpreter.allocate_tensors()
             shape = values.shape
-        interpreter.set_tensor(source["index"], values)
+        interpreter.set_tensor(index, values)
         interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in outputs]
+        return [interpreter.get_tensor(output) for output in outputs]
 
     return run
 
 
 def _open_onnx(engine: ModuleType, content: bytes, threads: int) -> Network:
     options = engine.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
     options.log_severity_level = 4  # failures arrive as exceptions
     options.enable_mem_pattern = options.enable_mem_reuse = False  # both keep more memory, and gain no time
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or workers spin between photos
     session = engine.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     (source,) = session.get_inputs()
     name = source.name
-    return lambda values: list(session.run(None, {name: values}))
+    outputs = [output.name for output in session.get_outputs()]
+    return lambda values: session.run(outputs, {name: values})

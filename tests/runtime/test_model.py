@@ -132,3 +132,32 @@ def test_many_predictions_leak_nothing(bundles, file_format, count):
     ).stdout.split()
     assert float(grown_mib) < 5
     assert int(grown_files) == 0
+
+
+@pytest.mark.parametrize("name", ["ensemble", "gated"])  # ONNX and TFLite
+def test_a_forked_child_predicts_closes_and_exits(name, photo):
+    script = f"""
+import asd_runtime, os, signal, sys, threading
+asd_runtime.load  # imports the module below
+asd_runtime.model.usable_cores = lambda: 2
+model = asd_runtime.load({str(ROOT / "tests/formats/v1" / name)!r} + ".asd", 2)
+expected = model.predict({str(photo)!r}).scores
+inside = threading.Event()
+def hold():
+    with model._pools["one"].borrow():
+        inside.set()
+        threading.Event().wait()
+for job in ("exit", "close", "predict", "predict while the parent does"):
+    if "while" in job:
+        threading.Thread(target=hold, daemon=True).start()
+        inside.wait()
+    if not os.fork():
+        signal.alarm(30)
+        if "predict" in job:
+            assert model.predict({str(photo)!r}).scores == expected
+            assert len(list(model.predict_many([{str(photo)!r}] * 3))) == 3
+        if job != "exit":
+            model.close()
+        sys.exit()
+    print(os.wait()[1], flush=True)"""
+    assert run("python", "-c", script).stdout.split() == ["0"] * 4
