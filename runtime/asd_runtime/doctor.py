@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import importlib.util
 import platform
 import shutil
 import subprocess
@@ -14,14 +15,22 @@ from typing import Literal
 
 from asd_runtime.console import RANDOM_WEIGHTS
 from asd_runtime.errors import AsdError, brief
-from asd_runtime.machine import Processor, describe_processor, memory_needed_mib, read_fields
+from asd_runtime.installation import import_failure
+from asd_runtime.machine import Processor, available_memory_mib, describe_processor, memory_needed_mib
 from asd_runtime.signature import Key
 
 _ENGINES = ("ai-edge-litert", "tflite-runtime", "onnxruntime")
 _LIBRARIES = {"numpy": "numpy", "pillow": "PIL.Image", "dacite": "dacite", "threadpoolctl": "threadpoolctl"}
 _THROTTLED_FILE = Path("/sys/devices/platform/soc/soc:firmware/get_throttled")
-_POWER, _COOLING = "use the official power supply and a short cable", "add a heat sink or a fan"
-# Bits of the firmware's get_throttled. Each stands again 16 places higher, for "since boot".
+_CAMERA_LIBRARIES = {
+    "picamera2": ("picamera2", "Pi cameras"),
+    "cv2": ("OpenCV", "V4L2 cameras"),
+    "av": ("PyAV", "video files"),
+}
+_POWER = "use the official power supply and a short cable"
+_COOLING = "add a heat sink or a fan"
+_SINCE_BOOT = 16  # each bit stands again this many places higher
+# The bits of the firmware's get_throttled.
 _THROTTLING = [
     ("under-voltage", _POWER),
     ("frequency capping", _COOLING),
@@ -40,19 +49,26 @@ class Finding:
 def examine(
     bundle: str | None = None, threads: int | None = None, trusted_key: Sequence[Key] | None = None
 ) -> list[Finding]:
-    versions = {
-        name: next((own.version for own in importlib.metadata.distributions(name=name)), "")
-        for name in (*_LIBRARIES, *_ENGINES)
-    }
+    """Check this machine.
+
+    Args:
+        bundle: The path of a bundle to load and probe as well.
+        threads: As for `load`.
+        trusted_key: As for `load`.
+    """
+    versions = {name: _version(name) for name in (*_LIBRARIES, *_ENGINES)}
     imports = list(_import_findings(versions))
     findings = [
         *processor_findings(describe_processor()),
         *imports,
         *engine_findings(versions),
+        *_camera_findings(),
         *throttling_findings(_throttled()),
     ]
-    if all(finding.level == "ok" for finding in findings if finding in imports):
-        findings += [*_loading_findings(versions), *(_bundle_findings(bundle, threads, trusted_key) if bundle else ())]
+    if all(finding.level == "ok" for finding in imports):
+        findings += _loading_findings(versions)
+        if bundle:
+            findings += _bundle_findings(bundle, threads, trusted_key)
     return list(dict.fromkeys(findings))
 
 
@@ -92,27 +108,42 @@ def engine_findings(versions: dict[str, str]) -> Iterator[Finding]:
 
 
 def throttling_findings(flags: int | None) -> Iterator[Finding]:
+    """`flags` are the firmware's, or None where there is no such firmware."""
+    if flags is None:
+        return
     if flags == 0:
         yield Finding("ok", "no throttling since boot")
     for bit, (cause, remedy) in enumerate(_THROTTLING):
-        if flags and flags >> bit & 0x10001:
-            yield Finding(
-                "warning", f"the firmware reports {cause} {'now' if flags >> bit & 1 else 'earlier since boot'}", remedy
-            )
+        if flags & (1 << bit):
+            yield Finding("warning", f"the firmware reports {cause} now", remedy)
+        elif flags & (1 << (bit + _SINCE_BOOT)):
+            yield Finding("warning", f"the firmware reports {cause} earlier since boot", remedy)
 
 
 def _throttled() -> int | None:
     try:
         if tool := shutil.which("vcgencmd"):
-            return int(
-                subprocess.run([tool, "get_throttled"], capture_output=True, text=True, timeout=5).stdout.partition(
-                    "="
-                )[2],
-                16,
-            )
+            answer = subprocess.run([tool, "get_throttled"], capture_output=True, text=True, timeout=5).stdout
+            return int(answer.removeprefix("throttled="), 16)
         return int(_THROTTLED_FILE.read_text(), 16)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None  # not a Pi, or not allowed to ask
+
+
+def _version(package: str) -> str:
+    return next((found.version for found in importlib.metadata.distributions(name=package)), "")
+
+
+def _camera_findings() -> Iterator[Finding]:
+    """The libraries are optional, but one that is installed has to load."""
+    for module, (name, purpose) in _CAMERA_LIBRARIES.items():
+        if importlib.util.find_spec(module) is None:
+            continue
+        try:
+            importlib.import_module(module)
+            yield Finding("ok", f"{name} loads, for {purpose}")
+        except Exception as error:  # a clash with numpy raises other kinds too
+            yield _problem(import_failure(name, error, "reinstall it"))
 
 
 def _import_findings(versions: dict[str, str]) -> Iterator[Finding]:
@@ -124,13 +155,13 @@ def _import_findings(versions: dict[str, str]) -> Iterator[Finding]:
             yield Finding("problem", f"{name} does not load ({brief(error)})", f"pip install --force-reinstall {name}")
 
 
-def _problem(error: AsdError) -> Finding:
+def _problem(error: AsdError | str) -> Finding:
     cause, _, remedy = str(error).rpartition(": ")
     return Finding("problem", cause, remedy)
 
 
 def _loading_findings(versions: dict[str, str]) -> Iterator[Finding]:
-    from asd_runtime.engines import import_engine
+    from asd_runtime.engines import import_engine  # needs numpy
 
     for file_format, names in (("tflite", _ENGINES[:2]), ("onnx", _ENGINES[2:])):
         try:
@@ -141,16 +172,16 @@ def _loading_findings(versions: dict[str, str]) -> Iterator[Finding]:
 
 
 def _bundle_findings(path: str, threads: int | None, trusted_key: Sequence[Key] | None) -> Iterator[Finding]:
-    from asd_runtime.bundle import read_bundle
+    from asd_runtime.bundle import read_bundle  # these need numpy
     from asd_runtime.model import Model
 
     try:
         bundle = read_bundle(path, trusted_key)
-        needed, available = memory_needed_mib(bundle), read_fields("/proc/meminfo").get("MemAvailable")
-        if available and needed > (free := int(available.split()[0]) // 1024):
-            yield Finding(
-                "warning", f"the bundle needs about {needed} MiB, and {free} are free", "use INT8 or smaller backbones"
-            )
+        needed = memory_needed_mib(bundle)
+        free = available_memory_mib()
+        if free is not None and needed > free:
+            text = f"the bundle needs about {needed} MiB, and {free:.0f} are free"
+            yield Finding("warning", text, "use INT8 or smaller backbones")
         Model(bundle, threads).close()
     except AsdError as error:
         yield _problem(error)

@@ -38,22 +38,32 @@ def read_fields(path: str | Path) -> dict[str, str]:
 
 
 def describe_processor(cpuinfo: str | Path = "/proc/cpuinfo") -> Processor:
+    """This machine's processor, from the file `cpuinfo`. Without one, as outside Linux, no features are known."""
     fields = read_fields(cpuinfo)
     flags = (fields.get("flags") or fields.get("Features", "")).split()
     name = fields.get("Model") or fields.get("model name") or platform.machine()
-    return Processor(
-        name, platform.machine(), 64 if sys.maxsize > 2**32 else 32, tuple(flag for flag in _FEATURES if flag in flags)
-    )
+    bits = 64 if sys.maxsize > 2**32 else 32
+    return Processor(name, platform.machine(), bits, tuple(flag for flag in _FEATURES if flag in flags))
 
 
 def peak_memory_mib() -> float | None:
-    """From /proc, since getrusage would also count what the parent process held."""
-    peak = read_fields("/proc/self/status").get("VmHWM")
-    return round(int(peak.split()[0]) / 1024, 1) if peak else None
+    """None except on Linux. It comes from /proc, since getrusage would also count what the parent process held."""
+    return _mib(read_fields("/proc/self/status").get("VmHWM"))
+
+
+def available_memory_mib() -> float | None:
+    """None except on Linux."""
+    return _mib(read_fields("/proc/meminfo").get("MemAvailable"))
 
 
 def memory_needed_mib(bundle: Bundle) -> int:
-    """An estimate for `predict`: engines keep a graph's file, and repack its weights beside it."""
-    graphs = sum(map(len, [*bundle.face_graphs.values(), *bundle.backbone_graphs.values()]))
-    copies = 4 if bundle.manifest.about.get("precision") == "fp16" or bundle.manifest.graph_format == "onnx" else 2.5
-    return _BASE_MIB + round((copies * graphs + 2 * sum(array.nbytes for array in bundle.head.values())) / 2**20)
+    """An estimate for `predict` with `bundle`: engines keep a graph's file, and repack its weights beside it."""
+    manifest = bundle.manifest
+    graph_bytes = sum(map(len, [*bundle.face_graphs.values(), *bundle.backbone_graphs.values()]))
+    head_bytes = sum(array.nbytes for array in bundle.head.values())
+    copies = 4 if manifest.about.precision == "fp16" or manifest.graph_format == "onnx" else 2.5
+    return _BASE_MIB + round((copies * graph_bytes + 2 * head_bytes) / 2**20)
+
+
+def _mib(field: str | None) -> float | None:
+    return round(int(field.removesuffix("kB")) / 1024, 1) if field else None

@@ -1,27 +1,24 @@
+import io
 import json
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 import types
 
-import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from asd_convert.pictures.synthetic import draw_face
 from asd_runtime import CameraError
 from asd_runtime.camera import newest, open_frames
-from asd_runtime.photo import Photo
+from tests.runtime.test_video import noise, write_video
 from tests.support import BIN, ROOT, json_lines, run
 
-
-def write_video(path, frames, codec="mp4v"):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*codec), 25, frames[0].shape[1::-1])
-    for frame in frames:
-        writer.write(np.ascontiguousarray(frame[..., ::-1]))
-    writer.release()
-    return path
+TINY = ROOT / "tests/formats/v1/gated.asd"
 
 
 @pytest.fixture
@@ -50,23 +47,24 @@ def test_the_video_example(bundle, video):
     )
 
 
-def test_a_red_video_arrives_red(tmp_path):
-    frame = next(
-        open_frames(str(write_video(tmp_path / "red.avi", [np.full((64, 64, 3), (255, 0, 0), np.uint8)] * 2, "MJPG")))
-    )
-    assert np.allclose(Photo(frame.pixels, "bgr").overview()[0].getpixel((9, 9)), (255, 0, 0), atol=8)
+def test_a_cut_video_gives_its_frames_and_then_exit_code_1(tmp_path):
+    video = write_video(tmp_path / "cut.avi", noise(20))
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 2 // 3])
+    done = run("asd-run", "camera", TINY, "--source", video, code=1)
+    assert 5 < len(json_lines(done)) < 20
+    assert "cut short" in done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_it_cleanly(bundle, tmp_path, stop):
-    video = write_video(tmp_path / "long.mp4", [np.zeros((64, 64, 3), np.uint8)] * 3000)
-    command = [BIN / "asd-run", "camera", bundle, "--source", video, "--realtime"]
+def test_a_signal_stops_it_cleanly(tmp_path, stop):
+    video = write_video(tmp_path / "long.mp4", [np.zeros((64, 64, 3), np.uint8)] * 500)
+    command = [BIN / "asd-run", "camera", TINY, "--source", video, "--realtime"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         first = process.stdout.readline()
         process.send_signal(stop)
         rest, errors = process.stdout.read(), process.stderr.read()
     assert (process.returncode, errors) == (0, "")
-    assert 0 < len([json.loads(line) for line in (first + rest).splitlines()]) < 3000
+    assert 0 < len([json.loads(line) for line in (first + rest).splitlines()]) < 500
 
 
 def test_stale_frames_are_dropped_and_a_silent_camera_is_reported():
@@ -80,55 +78,103 @@ def test_stale_frames_are_dropped_and_a_silent_camera_is_reported():
         done.wait()
 
     frames = newest(camera(), patience=1)
-    assert next(frames) == (0, "first")
+    assert next(frames) == "first"
     busy.set()
     caught_up.wait()
-    assert next(frames) == (3, "fresh")
+    assert next(frames) == "fresh"
     with pytest.raises(CameraError, match="lost"):
         next(frames)
     done.set()
 
 
-def test_picamera2_is_asked_for_bgr_and_closed_after_a_failure(monkeypatch):
-    calls = []
+ORANGE = (230, 120, 30)
+# As picamera2 lists the modes of Camera Module 2.
+IMX219 = [
+    {"size": size, "bit_depth": bits, "crop_limits": view}
+    for bits in (8, 10)
+    for size, view in {
+        (640, 480): (1000, 752, 1280, 960),
+        (1640, 1232): (0, 0, 3280, 2464),
+        (1920, 1080): (680, 692, 1920, 1080),
+        (3280, 2464): (0, 0, 3280, 2464),
+    }.items()
+]
 
-    class Picamera2:
-        """The calls that the runtime makes, with picamera2's own names and pixel order."""
 
-        global_camera_info = staticmethod(lambda: [{"Num": 0}])
-        create_video_configuration = staticmethod(lambda main: main)
+class Picamera2:
+    """The calls that the runtime makes, with picamera2's names and layouts. It is unplugged after one good frame."""
 
-        def __enter__(self):
-            return self
+    global_camera_info = staticmethod(lambda: [{"Num": 0}])
+    create_video_configuration = staticmethod(dict)
 
-        def __exit__(self, *_):
-            calls.append("closed")
+    def __init__(self, formats):
+        self.formats = formats
+        self.sensor_modes = IMX219 if "RGB888" in formats else [{"format": name} for name in formats]
+        self.closed = False
 
-        def configure(self, configuration):
-            self.red = {"RGB888": (0, 0, 255), "BGR888": (255, 0, 0)}[configuration["format"]]
+    def __enter__(self):
+        return self
 
-        def start(self):
-            calls.append("started")
+    def __exit__(self, *_):
+        self.closed = True
 
-        def capture_array(self, name):
-            if calls != ["started"]:
-                raise OSError("unplugged")
-            calls.append(name)
-            return np.full((4, 4, 3), self.red, np.uint8)
+    def configure(self, configuration):
+        self.configuration = configuration
+        if configuration["main"]["format"] not in self.formats:
+            configuration["main"]["format"] = self.formats[0]
 
-    monkeypatch.setitem(sys.modules, "picamera2", types.SimpleNamespace(Picamera2=Picamera2))
-    frames = open_frames("picamera2")
-    assert Photo(next(frames).pixels, "bgr").overview()[0].getpixel((0, 0)) == (255, 0, 0)
+    def camera_configuration(self):
+        return self.configuration
+
+    def start(self):
+        width, height = self.configuration["main"]["size"]
+        Image.new("RGB", (width, height), ORANGE).save(jpeg := io.BytesIO(), "JPEG")
+        self.frames = {
+            "RGB888": [np.full((height, width, 3), ORANGE[::-1], np.uint8)],
+            "YUYV": [np.tile(np.uint8([[138, 72], [138, 183]]), (height, width // 2 + 16, 1))],
+            "MJPEG": [np.frombuffer(data, np.uint8) for data in (jpeg.getvalue()[:900], jpeg.getvalue() + bytes(999))],
+        }[self.configuration["main"]["format"]]
+
+    def capture_array(self, name):
+        if not self.frames:
+            raise OSError("unplugged")
+        return self.frames.pop(0)
+
+    capture_buffer = capture_array
+
+
+def plug_in(monkeypatch, *formats):
+    camera = Picamera2(formats)
+    opener = type("Opener", (Picamera2,), {"__new__": lambda _: camera})
+    monkeypatch.setitem(sys.modules, "picamera2", types.SimpleNamespace(Picamera2=opener))
+    return camera
+
+
+@pytest.mark.parametrize("formats", [["RGB888"], ["MJPEG", "YUYV"], ["YUYV"], ["NV12", "YUYV"]])
+def test_picamera2_gives_bgr_from_any_camera_and_is_closed_after_a_failure(monkeypatch, formats):
+    camera = plug_in(monkeypatch, *formats)
+    frames = open_frames("picamera2", (64, 480))
+    frame = next(frames)
+    assert frame.pixels.shape == (480, 64, 3)
+    assert np.abs(frame.pixels - np.array(ORANGE[::-1])).max() <= 3
+    assert frame.time == pytest.approx(time.time(), abs=60)
     with pytest.raises(CameraError, match="unplugged"):
         next(frames)
-    assert calls == ["started", "main", "closed"]
+    assert camera.closed
+
+
+@pytest.mark.parametrize(("size", "mode"), [((640, 480), (1640, 1232)), ((1920, 1080), (3280, 2464))])
+def test_a_pi_camera_is_asked_for_its_whole_view(monkeypatch, size, mode):
+    camera = plug_in(monkeypatch, "RGB888")
+    next(open_frames("picamera2", size))
+    assert camera.configuration["sensor"] == {"output_size": mode, "bit_depth": 10}
 
 
 @pytest.mark.parametrize(
     ("source", "cause"), [("97", "/dev/video97 does not exist"), (__file__, "no frame"), ("/dev/null", "no frame")]
 )
-def test_a_bad_source_gives_one_line(bundle, source, cause):
-    (line,) = run("asd-run", "camera", bundle, "--source", source, code=1).stderr.splitlines()
+def test_a_bad_source_gives_one_line(source, cause):
+    (line,) = run("asd-run", "camera", TINY, "--source", source, code=1).stderr.splitlines()
     assert cause in line
 
 
@@ -137,3 +183,5 @@ def test_the_systemd_example_runs(bundle, video):
     program, *arguments = next(line for line in lines if line.startswith("ExecStart=")).split()
     arguments = [bundle if argument.endswith(".asd") else argument for argument in arguments]
     assert len(json_lines(run(program.rpartition("/")[2], *arguments, "--source", video))) == 14
+    guide = (ROOT / "docs/raspberry-pi.md").read_text()
+    assert all(path in guide for path in re.findall(r"/opt/\S+", "\n".join(lines)))
