@@ -21,7 +21,10 @@ lint: $(VENV)/.convert,dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-bench: $(VENV)/.convert,dev,peers
+# A step that fails, or lacks its data, is left out of the page.
+bench: $(VENV)/.convert,dev
+	-$(BIN)/python -m benchmarks.prepare
+	mkdir -p .benchmarks
 	$(BIN)/pytest benchmarks --benchmark-json .benchmarks/run.json
 	$(BIN)/python -m benchmarks.report .benchmarks/run.json
 

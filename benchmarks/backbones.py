@@ -3,109 +3,118 @@
 from __future__ import annotations
 
 import functools
-import json
-import os
-import tempfile
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from asd_convert import convert_backbone
+import asd_convert
 from asd_convert.backbones.source import SourceModel, load_source
-from asd_convert.conversion.convert import source_features
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.stock import quantize_stock
+from asd_convert.recipes.recipe_file import load_recipe
 from asd_runtime.arrays import Array
-from asd_runtime.engines import open_network
-from benchmarks.photos import WORK, calibration_folder, crops, kept
+from benchmarks import crops
+from benchmarks.routes import Route, Routes, features_of, import_openvino, open_file
+from benchmarks.work import WORK
 
-Route = Callable[[Array], Array]  # one picture [1, H, W, 3] to its features
-NAMES = ("mobilenetv2", "deit-tiny", "nasnet-mobile", "densenet121")
-RANDOM_WEIGHTS = {"nasnet-mobile"}  # valid for time, not for error
-USABLE_ERROR = 0.25
-ENGINES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
-OPENVINO = "OpenVINO + NNCF int8"
+_ENGINES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
 
 
-def weights(name: str) -> str | None:
-    return "random" if name in RANDOM_WEIGHTS else None
+@dataclass(frozen=True)
+class Backbone:
+    key: str  # in the names of its steps
+    name: str  # as asd-convert knows it
+    size: int = 224
+    transformer: bool = False
+    weights: str | None = None
 
+    @property
+    def stock_step(self) -> str:
+        return f"stock/{self.key}"
 
-@functools.cache
-def source(name: str) -> SourceModel:
-    return load_source(name, weights(name))
+    @property
+    def openvino_step(self) -> str:
+        return f"openvino/{self.key}"
 
+    def our_step(self, file_format: str) -> str:
+        return f"ours/backbone-{self.key}-{file_format}"
 
-def ours(name: str) -> dict[str, Route]:
-    def make(precision: str, file_format: str) -> bytes:
-        # Any real limit would send most layers of a random network back to float.
-        limit, photos = (10 if name in RANDOM_WEIGHTS else 0.1), calibration_folder() if precision == "int8" else None
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"model.{file_format}")
-            convert_backbone(
-                name, path, precision=precision, calibration=photos, weights=weights(name), max_error=limit
-            )
-            return path.read_bytes()
+    def prepare_stock(self) -> Routes:
+        """The makers' own exporters and quantizers. The files take float32 pixels, so that filtered crops fit too."""
+        calibration = crops.read("train", self.size).astype(np.float32)
+        routes = []
 
-    return {
-        f"ours {file_format} {precision}": _route(
-            kept(f"ours/{name}-{precision}.{file_format}", functools.partial(make, precision, file_format)),
-            file_format,
-            np.uint8,
-        )
-        for file_format in ENGINES
-        for precision in ("int8", "fp16", "fp32")
-    }
+        def keep(name: str, file_format: str, content: bytes) -> None:
+            path = WORK / self.stock_step / f"{name.replace(' ', '-')}.{file_format}"
+            path.write_bytes(content)
+            routes.append(self._judged(f"{_ENGINES[file_format]} {name}", path, np.float32))
 
+        for file_format in _ENGINES:
+            exact = self._source.stock_export(file_format, "float32")
+            keep("float", file_format, exact)
+            # ONNX Runtime's dynamic scheme pays only for matrix products, which a CNN lacks.
+            schemes = ("static", "dynamic") if file_format == "tflite" or self.transformer else ("static",)
+            for scheme in schemes:
+                for bits in (7, 8) if file_format == "onnx" else (8,):
+                    content = quantize_stock(exact, file_format, scheme, calibration, onnx_bits=bits)
+                    keep(f"{scheme} int{bits}", file_format, content)
+        return Routes(routes)
 
-@functools.cache
-def stock(name: str) -> dict[str, Route]:
-    """These take float32 pixels, so that filtered crops fit too."""
-    calibration, routes = crops(held_out=False)[::2][:48].astype(np.float32), {}
-    for file_format, engine in ENGINES.items():
-        exact = kept(f"stock/{name}.{file_format}", lambda form=file_format: source(name).stock_export(form, "float32"))  # type: ignore[misc]
-        routes[f"{engine} fp32"] = _route(exact, file_format, np.float32)
-        for scheme in ("static", "dynamic"):
-            for bits in (7, 8) if file_format == "onnx" else (8,):
-                quantize = functools.partial(quantize_stock, exact, file_format, scheme, calibration, onnx_bits=bits)
-                if file_format == "tflite" or scheme == "static" or "deit" in name:  # a CNN has no MatMul to quantize
-                    content = kept(f"stock/{name}-{scheme}-{bits}.{file_format}", quantize)
-                    routes[f"{engine} {scheme} int{bits}"] = _route(content, file_format, np.float32)
-    return routes | {OPENVINO: _openvino(name, calibration)}
-
-
-def errors(name: str, routes: dict[str, Route]) -> dict[str, float]:
-    pictures = crops(held_out=True)
-    exact = source_features(source(name), pictures)
-    return {
-        label: feature_error(np.concatenate([route(picture[None]) for picture in pictures]), exact)
-        for label, route in routes.items()
-    }
-
-
-def stock_errors(name: str) -> dict[str, float]:
-    return json.loads(kept(f"stock/{name}-errors.json", lambda: json.dumps(errors(name, stock(name))).encode()))
-
-
-def _route(content: bytes, file_format: str, dtype: type) -> Route:
-    network = open_network(content, file_format)
-    return lambda picture: network(picture.astype(dtype, copy=False))[0]
-
-
-def _openvino(name: str, calibration: Array) -> Route:
-    os.environ.update(CI="true", NNCF_CI="1")  # with these, OpenVINO and NNCF send no telemetry
-    import openvino
-
-    core, path = openvino.Core(), WORK / f"stock/{name}.xml"
-    if not path.exists():
+    def prepare_openvino(self) -> Routes:
+        openvino = import_openvino()
         import nncf
 
-        model = core.read_model(WORK / f"stock/{name}.onnx")
-        kind = nncf.ModelType.TRANSFORMER if "deit" in name else None
-        data = nncf.Dataset(list(calibration[:, None]))
-        openvino.save_model(nncf.quantize(model, data, model_type=kind, subset_size=len(calibration)), path)
-    request = core.compile_model(
-        path, "CPU", {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
-    ).create_infer_request()
-    return lambda picture: request.infer([picture.astype(np.float32, copy=False)])[0]
+        calibration = list(crops.read("train", self.size).astype(np.float32)[:, None])
+        exact = openvino.Core().read_model(WORK / self.stock_step / "float.onnx")
+        kind = nncf.ModelType.TRANSFORMER if self.transformer else None
+        quantized = nncf.quantize(exact, nncf.Dataset(calibration), model_type=kind, subset_size=len(calibration))
+        routes = []
+        for name, model in (("float", exact), ("int8", quantized)):
+            path = WORK / self.openvino_step / f"{name}.xml"
+            openvino.save_model(model, path, compress_to_fp16=False)
+            routes.append(self._judged(f"OpenVINO {name}", path, np.float32))
+        return Routes(routes)
+
+    def prepare_ours(self, file_format: str) -> Routes:
+        path = WORK / self.our_step(file_format) / f"model.{file_format}"
+        # Any real limit would send most layers of a random network back to float.
+        limit = {"max_error": 10.0} if self.weights else {}
+        asd_convert.convert_backbone(
+            self.name, path, calibration=crops.folder_of("train"), weights=self.weights, **limit
+        )
+        return Routes([self._judged(f"ours {file_format}", path, np.uint8)])
+
+    def _judged(self, name: str, path: Path, input_type: type) -> Route:
+        size = sum(part.stat().st_size for part in (path, path.with_suffix(".bin")) if part.exists())
+        error = None
+        if not self.weights:
+            pictures = crops.read("test", self.size).astype(input_type)
+            error = feature_error(features_of(open_file(path), pictures), self._exact_features)
+        return Route(name, str(path.relative_to(WORK)), size, error)
+
+    @functools.cached_property
+    def _source(self) -> SourceModel:
+        return load_source(self.name, self.weights, size=self.size)
+
+    @functools.cached_property
+    def _exact_features(self) -> Array:
+        return features_of(self._source.features, crops.read("test", self.size))
+
+
+MOBILENET_V2 = Backbone("mobilenetv2", "mobilenetv2")
+DEIT = Backbone("deit-tiny", "deit-tiny", transformer=True)
+DENSENET = Backbone("densenet121", "densenet121")
+MOBILENET_V3 = Backbone("mobilenetv3-small", "timm:mobilenetv3_small_100.lamb_in1k")
+MOBILENET_V4 = Backbone("mobilenetv4-conv-small", "timm:mobilenetv4_conv_small.e2400_r224_in1k")
+EFFICIENTNET = Backbone("efficientnet-b0", "timm:efficientnet_b0.ra_in1k")
+NASNET = Backbone("nasnet-mobile", "nasnet-mobile", weights="random")
+PRETRAINED = (MOBILENET_V3, MOBILENET_V4, EFFICIENTNET, MOBILENET_V2, DEIT, DENSENET)
+ALL = (*PRETRAINED, NASNET)
+
+
+def of_compact() -> Backbone:
+    """The architecture that `compact` fine-tunes."""
+    recipe = load_recipe("compact")
+    (name,) = recipe.backbones.values()
+    return Backbone(f"{name.replace('/', '-')}-{recipe.crop.size}", name, recipe.crop.size)

@@ -1,106 +1,95 @@
-"""The photos that the benchmarks use, and the folder where prepared files are kept."""
+"""The benchmarks' photos, and the camera frames and larger sets that are made from them."""
 
 from __future__ import annotations
 
 import csv
 import functools
-import os
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
-from matplotlib import cbook
-from PIL import Image
+from PIL import Image, ImageOps
 
-from asd_convert.data.dataset import Sample, read_samples
-from asd_convert.data.extract import Crops, Shot
-from asd_convert.pictures.augment import as_jpeg, roughened, vary
-from asd_convert.pictures.synthetic import write_faces
-from asd_convert.recipes.recipe import Recipe
-from asd_convert.support.files import write_file
+from asd_convert.pictures.augment import as_jpeg, noisy, vary
 from asd_runtime.arrays import Array
-from asd_runtime.threads import map_in_order, usable_cores
+from benchmarks.work import named_path
 
-WORK = Path(os.environ.get("ASD_BENCH_WORK", ".benchmarks/work")).resolve()
-SIZES = {"320 x 240": (320, 240), "640 x 480": (640, 480), "12 MP": (4000, 3000)}
-
-
-def kept(name: str, make: Callable[[], bytes]) -> bytes:
-    """A file that is made once. Delete the work folder after changing the code or a library."""
-    if not (WORK / name).exists():
-        write_file(WORK / name, make())
-    return (WORK / name).read_bytes()
+USUAL_SIZE = "640 x 480"
+SIZES = {USUAL_SIZE: (640, 480), "320 x 240": (320, 240), "12 MP": (4000, 3000)}
+CLIP_FRAMES = 30
+_SENSOR_NOISE = 2.0  # without it, an enlarged photo makes a smaller and quicker JPEG than a camera does
 
 
-@functools.cache
-def labels() -> Path:
-    """A CSV with subjects: ASD_BENCH_DATA, or else drawn faces."""
-    return Path(os.environ.get("ASD_BENCH_DATA") or write_faces(WORK / "drawn", range(100))).resolve()
+@dataclass(frozen=True)
+class Labelled:
+    path: Path
+    label: str
+
+    def image(self) -> Image.Image:
+        return Image.open(self.path).convert("RGB")
 
 
-def samples(held_out: bool) -> list[Sample]:
-    everyone = read_samples(labels())
-    last = set(sorted({sample.subject for sample in everyone})[::4])
-    return [sample for sample in everyone if (sample.subject in last) == held_out]
+def folder_of(split: Literal["train", "test"]) -> Path:
+    return named_path("ASD_BENCH_DATA", "a folder with train/CLASS/*.jpg and test/CLASS/*.jpg") / split
 
 
 @functools.cache
-def crops(held_out: bool) -> Array:
-    """Face crops, half of them varied. The held-out ones also get clutter, and a portrait from another camera."""
-    shots = [
-        Shot(sample.path, (int(held_out), index) if index % 4 > 1 else None)
-        for index, sample in enumerate(samples(held_out))
-    ]
-    if held_out:
-        portrait = Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
-        shots += [Shot(portrait, (2, index)) for index in range(8)]
-    with Crops(Recipe()) as found:
-        found.add(shots, "cropping")
-        pixels, random = [found.crop(row) for row in range(len(found))], np.random.default_rng(5)
-    return np.stack(
-        [roughened(crop, random) if held_out and index % 6 == 5 else crop for index, crop in enumerate(pixels)]
-    )
+def labelled(split: Literal["train", "test"]) -> list[Labelled]:
+    """In a seeded random order, so that the first few are a fair sample."""
+    paths = sorted(folder_of(split).glob("*/*.jpg"))
+    order = np.random.default_rng(0).permutation(len(paths))
+    return [Labelled(paths[index], paths[index].parent.name) for index in order]
 
 
-def calibration_folder() -> Path:
-    folder = WORK / "calibration"
-    folder.mkdir(parents=True, exist_ok=True)
-    for index, crop in enumerate(crops(held_out=False)):
-        Image.fromarray(crop).save(folder / f"{index}.png", compress_level=1)
-    return folder
-
-
-@functools.cache
-def jpegs(size: str, count: int = 12) -> list[bytes]:
-    """Held-out photos as a camera of that size would give them. Enlarged ones get sensor noise, as real ones have."""
-    width, height = SIZES[size]
-
-    def frame(sample: Sample) -> bytes:
-        image = Image.open(sample.path).convert("RGB")
-        top = (image.height - image.width * height / width) / 2
-        image = image.resize((width, height), box=(0, top, image.width, image.height - top))
-        if width > 1000:
-            noise = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
-            image = Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
-        return as_jpeg(image, 90)
-
-    held = samples(held_out=True)
-    return [frame(sample) for sample in held[:: len(held) // count][:count]]
-
-
-def varied_data(count: int) -> Path:
-    """A labelled set of `count` distinct photos, varied from the benchmark's."""
-    folder, originals = WORK / f"varied-{count}", read_samples(labels())
-
-    def write(index: int) -> tuple[str, str, str]:
-        sample = originals[index % len(originals)]
-        image = Image.open(sample.path).convert("RGB").resize((400, 400), Image.Resampling.BILINEAR)
-        (folder / f"{index}.jpg").write_bytes(as_jpeg(vary(image, np.random.default_rng(index)), 90))
-        return f"{index}.jpg", sample.label, sample.subject
-
-    if not (folder / "labels.csv").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        rows = list(map_in_order(write, range(count), usable_cores()))
-        with (folder / "labels.csv").open("w", newline="") as stream:
-            csv.writer(stream).writerows([("file", "label", "subject"), *rows])
+def training_set(folder: Path, count: int) -> Path:
+    """A CSV of `count` training photos. Beyond the real ones come varied copies, each with its original's subject."""
+    originals = labelled("train")
+    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as stream:
+        table = csv.writer(stream)
+        table.writerow(("file", "label", "subject"))
+        for index in range(count):
+            subject = index % len(originals)
+            photo = originals[subject]
+            if index == subject:
+                content = photo.path.read_bytes()
+            else:
+                content = as_jpeg(vary(photo.image(), np.random.default_rng(index)), 90)
+            (folder / f"{index}.jpg").write_bytes(content)
+            table.writerow((f"{index}.jpg", photo.label, subject))
     return folder / "labels.csv"
+
+
+def frames(size: str, count: int) -> list[bytes]:
+    """JPEGs as a camera of that size would give them: a test photo at full height, in front of a landscape."""
+    return [as_jpeg(_frame(photo, size, seed), 90) for seed, photo in enumerate(labelled("test")[:count])]
+
+
+def empty_frames() -> list[bytes]:
+    """The landscape alone, and its mirror image."""
+    scene = noisy(_landscape(USUAL_SIZE), _SENSOR_NOISE, np.random.default_rng(0))
+    return [as_jpeg(scene, 90), as_jpeg(ImageOps.mirror(scene), 90)]
+
+
+def clips(count: int) -> list[list[Array]]:
+    """Decoded video: in each clip, a test photo moves by two pixels a frame."""
+    return [
+        [np.asarray(_frame(photo, USUAL_SIZE, number, 2 * number - CLIP_FRAMES)) for number in range(CLIP_FRAMES)]
+        for photo in labelled("test")[:count]
+    ]
+
+
+def _frame(photo: Labelled, size: str, seed: int, shift: int = 0) -> Image.Image:
+    frame = _landscape(size).copy()
+    portrait = ImageOps.contain(photo.image(), frame.size)
+    left = (frame.width - portrait.width) // 2 + shift
+    top = (frame.height - portrait.height) // 2
+    frame.paste(portrait, (left, top))
+    return noisy(frame, _SENSOR_NOISE, np.random.default_rng(seed))
+
+
+@functools.cache
+def _landscape(size: str) -> Image.Image:
+    from sklearn.datasets import load_sample_image  # slow to import
+
+    return Image.fromarray(load_sample_image("china.jpg")).resize(SIZES[size])

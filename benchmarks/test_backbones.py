@@ -1,22 +1,30 @@
-"""Each backbone, format and precision beside the stock routes."""
+"""Each backbone by every route that is prepared."""
 
 from __future__ import annotations
 
-import functools
-
+import numpy as np
 import pytest
 
-from benchmarks import backbones
+from benchmarks import backbones, crops
+from benchmarks.builds import FORMATS
 from benchmarks.conftest import Race
-from benchmarks.photos import crops
+from benchmarks.routes import prepared_routes
+
+BACKBONES = {backbone.key: backbone for backbone in backbones.ALL}
 
 
-@pytest.mark.parametrize("name", backbones.NAMES)
-def test_backbone(race: Race, name: str, request: pytest.FixtureRequest) -> None:
-    ours, stock, picture = backbones.ours(name), backbones.stock(name), crops(held_out=True)[:1]
-    errors = backbones.errors(name, ours) | backbones.stock_errors(name)
-    assert max(error for label, error in errors.items() if "fp32" in label) < 1e-3
-    request.getfixturevalue("one_core")
-    calls = {label: functools.partial(route, picture) for label, route in ours.items()}
-    calls |= {label: functools.partial(route, picture.astype("float32")) for label, route in stock.items()}
-    race(calls, 30, errors=errors, random=name in backbones.RANDOM_WEIGHTS, pictures=len(crops(held_out=True)))
+@pytest.mark.parametrize("name", BACKBONES)
+def test_backbone(race: Race, name: str) -> None:
+    backbone = BACKBONES[name]
+    ours = prepared_routes(*map(backbone.our_step, FORMATS))
+    stock = prepared_routes(backbone.stock_step, backbone.openvino_step)
+    if not stock:
+        pytest.skip(f"{name} is not prepared")
+    assert all(route.error < 1e-3 for route in stock if route.error and "float" in route.name), "an export is wrong"
+    pixels = crops.read("test")[:4, None]
+    contenders = {}
+    for routes, pictures in ((ours, pixels), (stock, pixels.astype(np.float32))):
+        for route in routes:
+            network = route.open()
+            contenders[route.name] = lambda index, network=network, pictures=pictures: network(pictures[index])
+    race(contenders, range(len(pixels)), 5)

@@ -8,16 +8,19 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.photos import jpegs
-from benchmarks.recipes import Built
+import pytest
+
+from benchmarks import photos
+from benchmarks.builds import Build
+from benchmarks.work import is_done
 
 SLOWER = """
 import time
 from asd_runtime import Model
 
-def slower(self, *arguments, predict=Model.predict):
+def slower(self, *arguments, predict=Model.predict, **options):
     start = time.perf_counter()
-    result = predict(self, *arguments)
+    result = predict(self, *arguments, **options)
     until = start + 1.3 * (time.perf_counter() - start)
     while time.perf_counter() < until:
         pass
@@ -27,10 +30,11 @@ Model.predict = slower
 """
 
 
+@pytest.mark.skipif(not is_done(Build("compact").step), reason="compact is not prepared")
 def test_latency_check(benchmark: Any, tmp_path: Path) -> None:
-    (tmp_path / "photo.jpg").write_bytes(jpegs("640 x 480")[0])
+    (tmp_path / "photo.jpg").write_bytes(photos.frames(photos.USUAL_SIZE, 1)[0])
     (tmp_path / "test_latency.py").write_bytes((Path(__file__).parents[1] / "examples/test_latency.py").read_bytes())
-    environment = os.environ | {"BUNDLE": str(Built("edlm").path())}
+    environment = os.environ | {"BUNDLE": str(Build("compact").bundle)}
 
     def check(*options: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

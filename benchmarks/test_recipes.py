@@ -1,95 +1,78 @@
-"""Whole recipes and their stages, from JPEG bytes to the result."""
+"""Whole recipes beside their stock peers, from JPEG bytes to the result. What is not prepared is left out."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable
+import statistics
 from typing import Any
 
-import numpy as np
 import pytest
-from PIL import Image
-from sklearn.datasets import load_sample_image
 
 import asd_runtime
-from asd_runtime.bundle import read_bundle
-from asd_runtime.photo import Photo
-from asd_runtime.pipeline import Pipeline, Stopwatch
-from benchmarks import recipes, stock_stages
+from benchmarks import photos
+from benchmarks.builds import prepared_builds
 from benchmarks.conftest import Race
-from benchmarks.photos import SIZES, jpegs
-from benchmarks.recipes import Built
+from benchmarks.peers import all_peers, fastest_route
+
+FRAMES = {photos.USUAL_SIZE: 24, "320 x 240": 10, "12 MP": 4}
 
 
-def in_turn(call: Callable[[Any], object], inputs: list[Any]) -> Callable[[], object]:
-    cycle = itertools.cycle(inputs)
-    return lambda: call(next(cycle))
+@pytest.fixture(scope="module")
+def models() -> dict[str, asd_runtime.Model]:
+    if not prepared_builds():
+        pytest.skip("no recipe is prepared")
+    return {build.name: asd_runtime.load(build.bundle, 1) for build in prepared_builds()}
 
 
-@pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("name", recipes.RECIPES)
-@pytest.mark.usefixtures("one_core")
-def test_recipe(race: Race, name: str, size: str) -> None:
-    built, photos, large = Built(name), jpegs(size), size == "12 MP"
-    models = {form: asd_runtime.load(built.path(form), 1) for form in ("tflite", "onnx")}
-    runs: dict[str, Callable[[bytes], Any]] = {
-        f"ours {form}": lambda jpeg, model=model: model.predict(jpeg).label  # type: ignore[misc]
-        for form, model in models.items()
+@pytest.mark.parametrize("size", photos.SIZES)
+def test_recipes(race: Race, benchmark: Any, models: dict[str, asd_runtime.Model], size: str) -> None:
+    frames = photos.frames(size, FRAMES[size])
+    peers = {name: peer for name, peer in all_peers().items() if peer.prepared}
+    pipelines = {name: peer.open(frames) for name, peer in peers.items()}
+    # A contender that finds no face would skip the rest of its work.
+    scored = [
+        frame
+        for frame in frames
+        if all(run(frame) for run in pipelines.values()) and all(own.predict(frame).label for own in models.values())
+    ]
+    assert len(scored) >= len(frames) / 2, "a contender misses most faces"
+    race({name: model.predict for name, model in models.items()} | pipelines, scored, 5 if len(frames) > 10 else 3)
+    benchmark.extra_info["routes"] = {
+        backbone.key: fastest_route(backbone).name for peer in peers.values() for backbone in peer.backbones
     }
-    runs["best stock"] = recipes.best_stock(built, reduction=4 if large else 1, our_faces=False)
-    runs["best stock, with our face stage"] = recipes.best_stock(built, reduction=4 if large else 1, our_faces=True)
-    if not large:  # the mtcnn package takes many seconds for 12 megapixels
-        runs["paper style"] = recipes.paper_style(built)
-    answers = {label: np.array([run(jpeg) for jpeg in photos]) for label, run in runs.items()}
-    same = {label: float((own == answers["ours tflite"]).mean()) for label, own in answers.items()}
-    manifest = models["tflite"].manifest
-    assert manifest.random_weights or min(same.values()) > 0.5, "a peer answers no better than chance"
-    timings = [models["tflite"].predict(jpeg).timings_ms for jpeg in photos]
-    stages = {stage: float(np.median([own[stage] for own in timings])) for stage in timings[0]}
-    routes = {model: recipes.best_stock_route(model) for model in manifest.backbones.values()}
-    race(
-        {label: in_turn(run, photos) for label, run in runs.items()},
-        len(photos),
-        same=same,
-        stages=stages,
-        routes=routes,
-    )
+    if size == photos.USUAL_SIZE:
+        benchmark.extra_info["stages"] = {name: _stage_times(model, scored) for name, model in models.items()}
 
 
-@pytest.mark.parametrize("name", ["edlm", "dual-stream"])
-@pytest.mark.usefixtures("one_core")
-def test_face_stage(race: Race, name: str) -> None:
-    stages = {form: Pipeline.open(read_bundle(Built(name).path(form))).faces for form in ("tflite", "onnx")}
-    frames = [stock_stages.decode(jpeg) for jpeg in jpegs("640 x 480")]
-    photos, kind = [Photo(frame) for frame in frames], stages["tflite"].settings.stage
-    calls = {f"ours {form}": in_turn(stage.find, photos) for form, stage in stages.items()}
-    pairs = [(photo, stages["tflite"].find(photo)[0]) for photo in photos]
-    calls["ours tflite, following"] = in_turn(lambda pair: stages["tflite"].follow(*pair), pairs)
-    scene = Photo(Image.fromarray(load_sample_image("china.jpg")).resize((640, 480)))
-    assert not stages["tflite"].find(scene)
-    calls["ours tflite, a landscape without a face"] = functools.partial(stages["tflite"].find, scene)
-    calls["package"] = in_turn(recipes.package_finder(kind, False), frames)
-    if kind == "mtcnn":
-        calls["package, tuned"] = in_turn(recipes.package_finder(kind, True), frames)
-    race(calls, len(frames), stage=kind)
+def test_frames_without_a_face(race: Race, models: dict[str, asd_runtime.Model]) -> None:
+    """Beside frames with a face, in the same race."""
+    empty = photos.empty_frames()
+    faces = photos.frames(photos.USUAL_SIZE, 8)
+    contenders = {}
+    for name, model in _one_for_each_face_stage(models).items():
+        assert {model.predict(frame).status for frame in empty} == {"no_face"}
+        contenders[f"{name}, face"] = lambda index, model=model: model.predict(faces[index])
+        contenders[f"{name}, none"] = lambda index, model=model: model.predict(empty[index % len(empty)])
+    race(contenders, range(len(faces)), 3)
 
 
-@pytest.mark.parametrize(("size", "photos"), [("640 x 480", 0), ("640 x 480", 2536), ("12 MP", 2536)])
-@pytest.mark.parametrize("name", recipes.PRETRAINED)
-@pytest.mark.usefixtures("one_core")
-def test_decoding_filters_and_head(race: Race, name: str, size: str, photos: int) -> None:
-    built, jpeg = Built(name, photos), jpegs(size)[0]
-    bundle = read_bundle(built.path())
-    pipeline, classify = Pipeline.open(bundle), stock_stages.head(bundle, built.bag())
-    face = pipeline.faces.find(Photo(jpeg))[0]
-    features = pipeline.features(Photo(jpeg), face, Stopwatch())
-    features = {key: features[key] for key in bundle.manifest.head.inputs}
-    assert classify(features) == bundle.manifest.head.score(bundle.head, features).labels[0]
-    calls: dict[str, Callable[[], object]] = {
-        "ours pixels": lambda: pipeline.pixels(Photo(jpeg), face, Stopwatch()),
-        "stock pixels": lambda: stock_stages.crop_and_filter(bundle.manifest, stock_stages.decode(jpeg), face.box),
-        "ours head": functools.partial(bundle.manifest.head.score, bundle.head, features),
-        "stock head": functools.partial(classify, features),
-    }
-    race(calls, 10 if size == "12 MP" else 60, rows=bundle.manifest.about["training"]["rows"])
+def test_video(race: Race, models: dict[str, asd_runtime.Model]) -> None:
+    """Whole clips are timed, so that `track` pays for its full searches."""
+    clips = photos.clips(5)
+    contenders = {}
+    for name, model in models.items():
+        if name.startswith("compact"):
+            scored = [result.status == "ok" for clip in clips for result in model.track(clip)]
+            assert statistics.mean(scored) > 0.9, "track loses the face"
+            contenders[f"{name}, predict"] = lambda clip, model=model: list(map(model.predict, clip))
+            contenders[f"{name}, track"] = lambda clip, model=model: list(model.track(clip))
+    race(contenders, clips, 5)
+
+
+def _one_for_each_face_stage(models: dict[str, asd_runtime.Model]) -> dict[str, asd_runtime.Model]:
+    first = {model.manifest.face.stage: name for name, model in reversed(models.items())}
+    return {name: model for name, model in models.items() if name in first.values()}
+
+
+def _stage_times(model: asd_runtime.Model, frames: list[bytes]) -> dict[str, float]:
+    timings = [model.predict(frame).timings_ms for frame in frames]
+    return {stage: statistics.median(own[stage] for own in timings) for stage in timings[0]}
