@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 from asd_convert.errors import CheckpointError, DataError, GateError, RecipeError, UsageError, WeightsError
+from asd_convert.support import frameworks
 
 if TYPE_CHECKING:
+    from asd_convert.conversion.options import ExportOptions as ExportOptions
     from asd_convert.evidence.comparison import Thresholds as Thresholds
     from asd_convert.evidence.comparison import compare as compare
     from asd_convert.evidence.evaluation import evaluate as evaluate
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from asd_convert.workflows.backbone_file import convert_backbone as convert_backbone
     from asd_convert.workflows.checkpoint import load_checkpoint as load_checkpoint
     from asd_convert.workflows.demonstration import demo as demo
-    from asd_convert.workflows.exporting import ExportOptions as ExportOptions
     from asd_convert.workflows.exporting import build as build
     from asd_convert.workflows.exporting import export as export
     from asd_convert.workflows.fitting import fit as fit
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` loads no library.
 _MODULES = {
-    "ExportOptions": "workflows.exporting",
+    "ExportOptions": "conversion.options",
     "Thresholds": "evidence.comparison",
     "build": "workflows.exporting",
     "compare": "evidence.comparison",
@@ -45,8 +45,6 @@ _MODULES = {
     "verify": "evidence.verification",
     "write_report": "reports.page",
 }
-# Read when the frameworks load. Huge pages spare torch a page fault for each 4 KiB of a large tensor.
-_FRAMEWORK_DEFAULTS = {"THP_MEM_ALLOC_ENABLE": "1", "ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 __all__ = ["CheckpointError", "DataError", "GateError", "RecipeError", "UsageError", "WeightsError"]
 __all__ += list(_MODULES)
 
@@ -54,6 +52,11 @@ __all__ += list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    for variable, value in _FRAMEWORK_DEFAULTS.items():
-        os.environ.setdefault(variable, value)
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    frameworks.set_defaults()
+    with frameworks.naming_extras():
+        found = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    if not isinstance(found, type):
+        found = frameworks.naming_extras()(found)
+        found.__module__ = __name__  # where pickle will look for it
+    globals()[name] = found
+    return found

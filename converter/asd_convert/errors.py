@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from asd_runtime.errors import AsdError
+
+if TYPE_CHECKING:
+    from asd_runtime.about import GateReport
 
 
 class UsageError(AsdError):
@@ -31,12 +34,16 @@ class CheckpointError(AsdError):
     """A checkpoint is missing, damaged or from a newer release."""
 
 
+class MissingPackageError(AsdError, ModuleNotFoundError):
+    """A step needs a package from an extra that is not installed."""
+
+
 class GateError(AsdError):
     """A converted model does not give the float model's answers."""
 
     exit_code = 3
 
-    def __init__(self, message: str, report: Any = None) -> None:
+    def __init__(self, message: str, report: GateReport | None = None) -> None:
         super().__init__(message)
         self.report = report
 

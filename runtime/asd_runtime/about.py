@@ -51,14 +51,9 @@ class LayerError:
 
 
 @dataclass(frozen=True)
-class BackboneRecord:
-    """A backbone's source, and how its file was made."""
+class ConversionRecord(_Keyed):
+    """How a backbone's file was made."""
 
-    name: str
-    size: int
-    normalisation: dict[str, list[float] | bool]
-    origin: str
-    licence: str
     scheme: str
     multiply_adds: int
     int8_share: float
@@ -66,6 +61,22 @@ class BackboneRecord:
     plain_error: float | None  # estimated, had every layer stayed in INT8
     float_layers: list[str]
     layers: list[LayerError]
+
+
+@dataclass(frozen=True)
+class BackboneRecord(ConversionRecord):
+    """That, and the model that it was made from."""
+
+    name: str
+    size: int
+    normalisation: dict[str, list[float] | bool]
+    origin: str
+    licence: str
+
+
+def is_int8(scheme: str, int8_share: float) -> bool:
+    """Whether a file is INT8 in more than name: in a tenth of its multiply-adds, or in its weights."""
+    return scheme.startswith("int8") and (int8_share >= 0.1 or "weights" in scheme)
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,9 @@ class GateReport:
     agreement: float
     min_agreement: float
     feature_errors: dict[str, float]
+    # Format 1 has neither of these.
+    agreement_interval: list[float] | None = None  # 95%; related originals and all their copies count as one
+    originals_agreeing: int | None = None
 
     @property
     def passed(self) -> bool:

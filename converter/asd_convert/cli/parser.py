@@ -1,14 +1,14 @@
-"""`asd-convert`: its options. `commands` does the work, and is imported only after they parse."""
+"""`asd-convert`: its commands and their options."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from typing import Any
 
 from asd_convert.backbones.registry import BACKBONES
+from asd_convert.conversion.defaults import MAX_ERROR, MIN_AGREEMENT
 from asd_convert.conversion.targets import DEFAULT_TARGET, PRECISIONS, TARGETS
-from asd_runtime.console import NOT_A_DIAGNOSIS, at_least, run_command
+from asd_runtime.console import NOT_A_DIAGNOSIS, at_least
 from asd_runtime.version import __version__
 
 
@@ -34,7 +34,10 @@ def _repeated(metavar: str, text: str, kind: Any = _pair) -> dict[str, Any]:
     return {"action": "append", "default": [], "type": kind, "metavar": metavar, "help": text}
 
 
-_RECIPES = "aff-svm, edlm, dual-stream, plain-svm, or a TOML file"
+_RECIPES = (
+    "compact (start here); the papers' aff-svm, edlm and dual-stream; their quicker forms aff-svm-lite, edlm-lite and "
+    "dual-stream-lite; plain-svm; or a TOML file"
+)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "name": {"metavar": "NAME", "help": f"{', '.join(BACKBONES)}, timm:NAME or keras:NAME"},
     "recipe": {"metavar": "RECIPE", "help": _RECIPES},
@@ -50,16 +53,28 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--offline": {"action": "store_true", "help": "never download"},
     "--scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler to evaluate hyperparameter candidates"},
     "--format": {"choices": ("tflite", "onnx"), "default": "tflite"},
-    "--precision": {"choices": PRECISIONS, "help": "default: int8, unless float is faster on the target"},
+    "--precision": {
+        "choices": PRECISIONS,
+        "help": "default: int8 where it is faster and accurate enough; if you ask for int8, float fails the gate",
+    },
     "--target": {"choices": TARGETS, "default": DEFAULT_TARGET},
     "--min-agreement": {
         "type": share,
-        "default": 0.98,
+        "default": MIN_AGREEMENT,
         "metavar": "SHARE",
-        "help": "with the float models; default: 0.98",
+        "help": "with the float models; default: %(default)s",
     },
-    "--max-error": {"type": float, "default": 0.10, "metavar": "X", "help": "the largest feature error; default: 0.10"},
+    "--max-error": {
+        "type": float,
+        "default": MAX_ERROR,
+        "metavar": "X",
+        "help": "the largest feature error; default: %(default)s",
+    },
     "--model-version": {"metavar": "TEXT", "help": "your name for this build, which results and reports then carry"},
+    "--keep-training-vectors": {
+        "action": "store_true",
+        "help": "keep an imported or older head's own vectors, which reveal the photos that it was fitted on",
+    },
     "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
     "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
     "--junit": {"metavar": "FILE", "help": "write the checks as JUnit XML, also when they fail"},
@@ -85,7 +100,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--verbose": {"action": "store_true", "help": "show the frameworks' own messages"},
 }
 _FIT = "--set --weights --seed --scheduler"
-_EXPORT = "--format --precision --target --min-agreement --max-error --model-version --junit --summary"
+_GATE = "--min-agreement --max-error --junit --summary"
+_EXPORT = f"--format --precision --target --model-version --keep-training-vectors {_GATE}"
 _COMMANDS = {
     "demo": ("Build, score and time a bundle on drawn faces.", "--output --offline"),
     "build": ("Fit, then export.", f"recipe --data --output {_FIT} {_EXPORT} --offline"),
@@ -116,6 +132,10 @@ _COMMANDS = {
     "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output"),
 }
 _EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
+    ("import", "recipe"): {
+        "metavar": "RECIPE",
+        "help": "classifier, for a network with its own last layer; or the recipe that your models follow",
+    },
     ("demo", "--output"): {"default": "asd-demo", "metavar": "DIR", "help": "default: asd-demo"},
     ("backbone", "--output"): {"required": True, "metavar": "FILE", "help": "ending in .tflite or .onnx"},
     ("backbone", "--weights"): {"metavar": "FILE|random", "help": "default: the pretrained weights"},
@@ -136,10 +156,3 @@ def build_parser() -> argparse.ArgumentParser:
             flags = ("-o", option) if option == "--output" else (option,)
             own.add_argument(*flags, **_EXCEPTIONS.get((command, option), _OPTIONS[option]))
     return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
-    from asd_convert.cli.commands import run
-
-    return run_command("asd-convert", lambda: run(options), verbose=options.verbose)

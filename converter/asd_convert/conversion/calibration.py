@@ -1,73 +1,85 @@
-"""What is learnt from the calibration photos before the gate: quantization's pictures, and how to decode."""
+"""From the tuning photos to converted backbones: the pictures that quantization sees, and the error it may spend."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
 from asd_convert.backbones.source import SourceModel
-from asd_convert.conversion.convert import Pictures
+from asd_convert.conversion.convert import Converted, Pictures, convert
+from asd_convert.conversion.options import ExportOptions
+from asd_convert.conversion.shares import Shares
+from asd_convert.conversion.targets import find_target
+from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, Shot
 from asd_convert.errors import DataError
 from asd_convert.pictures.augment import roughened
-from asd_convert.quantize.metrics import feature_error
+from asd_convert.quantize.budget import Budget
 from asd_convert.recipes.recipe import Recipe
-from asd_convert.support.progress import log
+from asd_runtime.about import Check, is_int8
 from asd_runtime.arrays import Array
-from asd_runtime.errors import PhotoError
-from asd_runtime.photo import Photo
 
-CALIBRATION_PICTURES, SEARCH_PICTURES = 64, 32
+FLOAT_REMEDY = "Allow INT8 a higher --max-error, choose another backbone, or leave out --precision to accept float"
+
+_CALIBRATION_PICTURES = 64
+_SEARCH_PICTURES = 32
 _ROUGH_EVERY = 6
 
 
-def crops_of(crops: Crops, photos: list[Path], count: int, seed: int, *, plain: int) -> list[Array]:
+@dataclass(frozen=True)
+class Tuning:
+    """How a backbone is quantized for one kind of use."""
+
+    aim: float  # the feature error that the search works towards
+    int8_share: float  # of the multiply-adds, which it keeps in INT8 on the way
+    margin: float  # the share of the largest allowed error that it may spend: held-out photos differ from its own
+    plain_search: int  # how many of its pictures are not varied
+
+    def convert(self, source: SourceModel, pictures: Pictures, options: ExportOptions) -> tuple[bytes, Converted]:
+        budget = Budget(self.aim, self.int8_share, self.margin * options.max_error)
+        return convert(source, pictures, options.format, options.chosen_precision, find_target(options.target), budget)
+
+    def pictures(self, recipe: Recipe, shares: Shares) -> Pictures:
+        random = np.random.default_rng(0)
+        tidy = crops_of(recipe, shares.calibration_photos, _CALIBRATION_PICTURES, 1, plain=_CALIBRATION_PICTURES // 3)
+        mixed = [crop if index % _ROUGH_EVERY else roughened(crop, random) for index, crop in enumerate(tidy)]
+        mixed = [mixed[index] for index in random.permutation(len(mixed))]  # some steps use only the first few
+        search = crops_of(recipe, shares.search_photos, _SEARCH_PICTURES, 2, plain=self.plain_search)
+        return Pictures(recipe.filters.stack(mixed), recipe.filters.stack(search))
+
+
+# Labels stop flipping at an error of about 0.05, and the gate is mostly varied copies.
+UNDER_A_HEAD = Tuning(aim=0.05, int8_share=0.8, margin=0.88, plain_search=4)
+ALONE = Tuning(aim=0.065, int8_share=0.92, margin=0.85, plain_search=_SEARCH_PICTURES)
+
+
+def crops_of(recipe: Recipe, samples: list[Sample], count: int, seed: int, *, plain: int) -> list[Array]:
     """About `count` crops: up to `plain` photos as they are, and the rest varied."""
-    order, first = np.random.default_rng(seed).permutation(len(photos)), len(crops)
-    shots = [
-        Shot(photos[order[i % len(photos)]], None if i < min(plain, len(photos)) else (seed, i)) for i in range(count)
-    ]
-    crops.add(shots, "preparing pictures")
-    if len(crops) - first < count // 4:
-        raise DataError(
-            "too few of the calibration photos have one clear face: give photos like those that the model will see"
-        )
-    return [crops.crop(row) for row in range(first, len(crops))]
-
-
-def pictures_from(crops: Crops, calibration: list[Path], search: list[Path], *, plain_search: int) -> Pictures:
-    random = np.random.default_rng(0)
-    tidy = crops_of(crops, calibration, CALIBRATION_PICTURES, 1, plain=CALIBRATION_PICTURES // 3)
-    mixed = [crop if index % _ROUGH_EVERY else roughened(crop, random) for index, crop in enumerate(tidy)]
-    mixed = [mixed[index] for index in random.permutation(len(mixed))]  # some steps use only the first few
-    trials = crops_of(crops, search, SEARCH_PICTURES, 2, plain=plain_search)
-    return Pictures(crops.recipe.filters.stack(mixed), crops.recipe.filters.stack(trials))
-
-
-def reduction_is_harmless(recipe: Recipe, sources: Mapping[str, SourceModel], photos: list[Path], limit: float) -> bool:
-    """Reduced JPEG decoding rounds differently, which can move a face's box by a fraction of a pixel."""
-    photos = photos[:: -(-len(photos) // SEARCH_PICTURES)]
-    if not any(map(_is_large, photos)):
-        return True
-    tables, outcomes = [], []
-    for reduced in (True, False):
-        with Crops(recipe, reduced_decoding=reduced) as crops:
-            outcomes.append(crops.add([Shot(photo) for photo in photos], "comparing decodings"))
-            tables.append(
-                crops.features({role: source.features for role, source in sources.items()}) if len(crops) else {}
+    order = np.random.default_rng(seed).permutation(len(samples))
+    shots = []
+    for number in range(count):
+        variation = None if number < min(plain, len(samples)) else (seed, number)
+        shots.append(Shot(samples[order[number % len(samples)]].path, variation))
+    with Crops(recipe) as crops:
+        crops.add(shots, "preparing pictures")
+        if len(crops) < count // 4:
+            raise DataError(
+                "too few of the calibration photos have one clear face: give photos like those that the model will see"
             )
-    harmless = outcomes[0] == outcomes[1] and all(
-        feature_error(tables[0][name], exact) <= limit for name, exact in tables[1].items()
-    )
-    if not harmless:
-        log.info("reduced decoding would move these photos' features, so the bundle decodes them in full")
-    return harmless
+        return [crops.crop(row) for row in range(len(crops))]
 
 
-def _is_large(path: Path) -> bool:
-    try:
-        return Photo(path).overview()[1] > 1
-    except PhotoError:
-        return False
+def precision_checks(asked: str | None, backbones: Mapping[str, Converted]) -> list[Check]:
+    """Whoever asks for INT8 by name must not get a float file instead."""
+    if asked != "int8":
+        return []
+    return [
+        Check(
+            f"{name} is INT8",
+            is_int8(converted.scheme, converted.int8_share),
+            f"{converted.scheme}, with {converted.int8_share:.0%} of its multiply-adds in INT8",
+        )
+        for name, converted in backbones.items()
+    ]

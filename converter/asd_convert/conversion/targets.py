@@ -36,17 +36,12 @@ class Target:
 
     def checks(self, bundle: Bundle) -> list[Check]:
         """Whether the device has an engine for the bundle, and the memory."""
-        file_format, needed, usable = (
-            bundle.manifest.graph_format,
-            memory_needed_mib(bundle),
-            _USABLE_MEMORY * self.memory_mib,
-        )
-        checks = [
-            Check(
-                "format", file_format in self.formats, f"{file_format}; {self.name} runs {' and '.join(self.formats)}"
-            )
-        ]
+        file_format = bundle.manifest.graph_format
+        detail = f"{file_format}; {self.name} runs {' and '.join(self.formats)}"
+        checks = [Check("format", file_format in self.formats, detail)]
         if self.memory_mib:
+            needed = memory_needed_mib(bundle)
+            usable = _USABLE_MEMORY * self.memory_mib
             checks.append(Check("memory", needed <= usable, f"about {needed} MiB; {self.name} can spare {usable:.0f}"))
         return checks
 

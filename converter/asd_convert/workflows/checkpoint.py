@@ -59,8 +59,8 @@ class Checkpoint:
             object.__setattr__(self, "training", dacite.from_dict(TrainingRecord, self.training))
 
     def save(self, path: PathLike) -> None:
-        """Write the checkpoint to `path`."""
-        write_file(path, archived(*self.entry()))
+        """Write the checkpoint to `path`, for its owner's eyes only."""
+        write_file(path, archived(*self.entry()), private=True)
 
     def entry(self) -> Entry:
         """The manifest's fields and the other members."""

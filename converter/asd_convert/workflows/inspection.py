@@ -7,7 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from asd_convert.heads import Fitted
 from asd_convert.support.files import PathLike, array_members, write_file
+from asd_convert.workflows.checkpoint import load_checkpoint
 from asd_runtime.archive import read_archive
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import AsdError
@@ -16,40 +18,68 @@ from asd_runtime.manifest import to_json
 
 
 def inspect(bundle: PathLike) -> dict[str, Any]:
-    """The manifest, with sizes and each graph's scheme. No graph is run."""
+    """Describe a bundle without running it.
+
+    Args:
+        bundle: The bundle's file.
+
+    Returns:
+        What `asd-convert inspect --json` prints: the manifest, the file's size and hash, and each graph's scheme.
+
+    Example:
+        >>> inspect("model.asd")["about"]["gate"]["agreement"]
+    """
     opened = read_bundle(bundle)
+    about = opened.manifest.about
     graphs = {
         name: {"scheme": "float", "int8_share": 0.0, "bytes": len(graph)} for name, graph in opened.face_graphs.items()
     }
-    for role, graph in opened.backbone_graphs.items():
-        facts = opened.manifest.about["backbones"][role]
-        graphs[role] = {key: facts[key] for key in ("scheme", "int8_share", "multiply_adds")} | {"bytes": len(graph)}
-    extras = {"bytes": os.path.getsize(bundle), "memory_mib": memory_needed_mib(opened), "signed": opened.signed}
-    return (
-        asdict(opened.manifest)
-        | extras
-        | {"graphs": graphs, "int8_share": opened.manifest.about.int8_share, "sha256": opened.sha256}
-    )
+    for role, backbone in about.backbones.items():
+        graphs[role] = {
+            "scheme": backbone.scheme,
+            "int8_share": backbone.int8_share,
+            "multiply_adds": backbone.multiply_adds,
+            "bytes": len(opened.backbone_graphs[role]),
+        }
+    return asdict(opened.manifest) | {
+        "bytes": os.path.getsize(bundle),
+        "sha256": opened.sha256,
+        "memory_mib": memory_needed_mib(opened),
+        "signed": opened.signed,
+        "graphs": graphs,
+        "int8_share": about.int8_share,
+    }
 
 
 def export_head(source: PathLike, folder: PathLike) -> list[Path]:
-    """Write a bundle's or a checkpoint's head as .npy files and head.json. docs/heads.md gives the formulas."""
-    from asd_convert.workflows.checkpoint import load_checkpoint
+    """Write a head as .npy files and head.json. docs/heads.md gives the formulas that read them.
 
+    Args:
+        source: A bundle or a checkpoint.
+        folder: A new or empty folder.
+
+    Returns:
+        The files that were written.
+
+    Example:
+        >>> export_head("model.asd", "head")
+    """
     if Path(folder).is_dir() and any(Path(folder).iterdir()):
         raise AsdError(f"{folder} is not empty, and older arrays would mix with these: give a new folder")
-    if _is_checkpoint(source):
-        checkpoint = load_checkpoint(source)
-        classes, spec, arrays = checkpoint.classes, checkpoint.head.spec, checkpoint.head.arrays
-    else:
-        bundle = read_bundle(source)
-        classes, spec, arrays = bundle.manifest.classes, bundle.manifest.head, bundle.head
-    files = array_members(os.fspath(folder), arrays) | {
-        f"{folder}/head.json": to_json({"classes": classes, **asdict(spec)})
-    }
+    classes, head = _classes_and_head(source)
+    files = array_members(os.fspath(folder), head.arrays)
+    files[f"{os.fspath(folder)}/head.json"] = to_json({"classes": classes, **asdict(head.spec)})
     for name, content in files.items():
         write_file(name, content)
     return [Path(name) for name in files]
+
+
+def _classes_and_head(source: PathLike) -> tuple[list[str], Fitted]:
+    if _is_checkpoint(source):
+        checkpoint = load_checkpoint(source)
+        return checkpoint.classes, checkpoint.head
+    bundle = read_bundle(source)
+    return bundle.manifest.classes, Fitted(bundle.manifest.head, bundle.head)
 
 
 def _is_checkpoint(path: PathLike) -> bool:

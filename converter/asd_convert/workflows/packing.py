@@ -15,10 +15,12 @@ from asd_convert.reports.card import model_card
 from asd_convert.support.files import archived, array_members
 from asd_runtime.bundle import Bundle
 from asd_runtime.engines import open_network
+from asd_runtime.manifest import FORMAT_VERSION, NEEDS_RUNTIME
 from asd_runtime.pipeline import Pipeline
 from asd_runtime.probes import BOX, PICTURE, difference, stage_outputs
 
-_PROBE_SUBJECT, _PROBE_SIDE = 3, 256
+_PROBE_SUBJECT = 3
+_PROBE_SIDE = 128  # its pixels are stored as they are, so it stays small
 # Processors, engines and Pillow releases differ by less than this.
 _TOLERANCES = {"face": 0.03, "geometry": 0.05, "blendshapes": 0.3, "filters": 0.003, "head": 1e-3, "scores": 1e-3}
 _LEAST_TOLERANCE = 0.02
@@ -48,4 +50,7 @@ def bundle_bytes(bundle: Bundle) -> bytes:
     members = {f"face/{name}.{suffix}": graph for name, graph in bundle.face_graphs.items()}
     members |= {f"backbones/{role}.{suffix}": graph for role, graph in bundle.backbone_graphs.items()}
     members |= array_members("head", bundle.head) | array_members("probes", bundle.probes)
-    return archived(asdict(bundle.manifest), members | {"MODEL_CARD.md": model_card(bundle.manifest).encode()})
+    members["MODEL_CARD.md"] = model_card(bundle.manifest).encode()
+    # A manifest that was read from an older file has this format's fields by now.
+    manifest = replace(bundle.manifest, format_version=FORMAT_VERSION, needs_runtime=NEEDS_RUNTIME)
+    return archived(asdict(manifest), members)

@@ -1,0 +1,81 @@
+"""The second half of an export: a draft passes the gate and is packed, or is refused with a remedy."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from dataclasses import dataclass, replace
+
+from asd_convert.conversion.calibration import FLOAT_REMEDY, precision_checks
+from asd_convert.conversion.targets import find_target
+from asd_convert.data.seen import record
+from asd_convert.errors import GateError
+from asd_convert.evidence.decoding import reduced_decoding_check, with_reduced_decoding
+from asd_convert.evidence.gate import CLASSES_CHECK, LABELS_CHECK, Gate
+from asd_convert.evidence.trials import RunningBundle
+from asd_convert.support.checks import failures
+from asd_convert.support.progress import log
+from asd_convert.workflows.drafting import Draft
+from asd_convert.workflows.packing import bundle_bytes, with_probes
+from asd_runtime.about import GateReport
+from asd_runtime.archive import MANIFEST
+from asd_runtime.errors import AsdError
+from asd_runtime.limits import MAX_BUNDLE_BYTES
+
+
+@dataclass(frozen=True)
+class Release:
+    content: bytes
+    record: bytes  # of the photos that it has seen
+    gate: GateReport
+
+
+def release_bundle(draft: Draft) -> Release:
+    """The draft as an `.asd` file."""
+    if unfit := failures(find_target(draft.options.target).checks(draft.bundle)):
+        raise GateError(f"the bundle does not fit the target: {unfit}. Use INT8 or smaller backbones")
+    bundle = with_probes(draft.bundle, draft.reference.sources)
+    gate = Gate(draft.reference, RunningBundle(bundle), draft.shares)
+    report = pass_gate(draft, gate)
+    decoding = reduced_decoding_check(gate, bundle, draft.options.min_agreement)
+    if decoding.passed:
+        bundle = with_reduced_decoding(bundle)
+        report = replace(report, checks=[*report.checks, decoding])
+    else:
+        log.info("  reduced decoding changes labels (%s), so the bundle decodes JPEGs in full", decoding.detail)
+    manifest = replace(bundle.manifest, about=replace(bundle.manifest.about, gate=report))
+    content = bundle_bytes(replace(bundle, manifest=manifest))
+    if len(content) > MAX_BUNDLE_BYTES:
+        raise AsdError(
+            f"the bundle would be over the limit of {MAX_BUNDLE_BYTES >> 20} MiB: use INT8 or smaller backbones"
+        )
+    packed_manifest = zipfile.ZipFile(io.BytesIO(content)).read(MANIFEST)
+    return Release(content, record(packed_manifest, draft.seen, draft.known is not None), report)
+
+
+def pass_gate(draft: Draft, gate: Gate) -> GateReport:
+    """Every check that does not depend on the kind of file. Raises GateError unless all pass."""
+    options = draft.options
+    report = gate.report(options.min_agreement, options.max_error)
+    report = replace(report, checks=report.checks + precision_checks(options.precision, draft.converted))
+    if not report.passed:
+        raise GateError(
+            f"the gate failed, so nothing was written: {failures(report.checks)}. {_remedy(draft, report)}", report
+        )
+    return report
+
+
+def _remedy(draft: Draft, report: GateReport) -> str:
+    failed = {check.name for check in report.checks if not check.passed}
+    if CLASSES_CHECK in failed:
+        return "Check the labels and the order of the classes, and fit on more photos of the class that is missed"
+    if LABELS_CHECK in failed:
+        return "Check the labels, and give the gate photos of every class"
+    if failures(precision_checks(draft.options.precision, draft.converted)):
+        return FLOAT_REMEDY
+    if draft.bundle.manifest.about.precision == "int8":
+        return (
+            "Fit on more photos, so that fewer lie near a class boundary; keep more layers in float with a lower "
+            "--max-error, such as 0.05; or export with --precision fp16"
+        )
+    return "Export with --precision fp32"
