@@ -11,7 +11,7 @@ from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 from asd_runtime.engines import Network, open_network
 from asd_runtime.errors import EngineError
-from asd_runtime.faces import STAGES, Face
+from asd_runtime.faces import Face, FaceStage, open_stage
 from asd_runtime.heads import Arrays
 from asd_runtime.manifest import Manifest
 from asd_runtime.photo import Channels, Photo, Source
@@ -25,7 +25,8 @@ class Stopwatch:
 
     def lap(self, stage: str) -> None:
         now = time.perf_counter()
-        self._laps[stage], self._last = round(1000 * (now - self._last), 3), now
+        self._laps[stage] = round(1000 * (now - self._last), 3)
+        self._last = now
 
     def timings(self) -> dict[str, float]:
         return self._laps | {"total": round(1000 * (self._last - self._start), 3)}
@@ -34,28 +35,25 @@ class Stopwatch:
 class Pipeline:
     """Holds engine state, so only one thread may use it at a time."""
 
-    def __init__(
-        self, manifest: Manifest, face_networks: Mapping[str, Network], backbones: Mapping[str, Network], head: Arrays
-    ) -> None:
-        self.manifest, self.backbones, self.head = manifest, backbones, head
-        self.faces = STAGES[manifest.face.stage](manifest.face, face_networks)
+    def __init__(self, manifest: Manifest, faces: FaceStage, backbones: Mapping[str, Network], head: Arrays) -> None:
+        self.manifest = manifest
+        self.faces = faces
+        self.backbones = backbones
+        self.head = head
 
     @classmethod
     def open(cls, bundle: Bundle, threads: int = 1) -> Pipeline:
         form = bundle.manifest.graph_format
-        # MTCNN's networks finish sooner than a second thread wakes.
-        faces = {
-            name: open_network(graph, form, threads if name == "mesh" else 1)
-            for name, graph in bundle.face_graphs.items()
-        }
+        faces = open_stage(bundle.manifest.face, bundle.face_graphs, form, threads)
         backbones = {role: open_network(graph, form, threads) for role, graph in bundle.backbone_graphs.items()}
         return cls(bundle.manifest, faces, backbones, bundle.head)
 
     def decode(self, source: Source, channels: Channels = "rgb") -> Photo:
-        return Photo(source, channels, reduced_decoding=self.manifest.reduced_decoding)
+        reduced = self.manifest.reduced_decoding
+        return Photo(source, channels, reduced_decoding=reduced, overview_side=self.faces.OVERVIEW_SIDE)
 
     def pixels(self, photo: Photo, face: Face, watch: Stopwatch) -> Array:
-        crop = self.manifest.crop.cut(photo, face.box)
+        crop = self.manifest.crop.cut(photo, face.box, face.pose)
         watch.lap("crop")
         pixels = self.manifest.filters(crop)
         watch.lap("filters")

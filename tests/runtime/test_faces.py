@@ -1,22 +1,85 @@
+import functools
+import math
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from asd_convert.faces.graphs import face_graphs
+from asd_convert.faces import FACE_MODELS, face_graphs
 from asd_convert.pictures.synthetic import draw_face
-from asd_runtime.engines import open_network
-from asd_runtime.faces import STAGES, FaceSettings, mesh
-from asd_runtime.faces.base import overlaps
+from asd_runtime.crop import Crop
+from asd_runtime.faces import STAGES, FaceSettings, mesh, open_stage, proposals
 from asd_runtime.faces.mesh_features import SYMMETRIC_POINTS, blendshape_features, geometry_features
+from asd_runtime.faces.overlap import overlaps
+from asd_runtime.geometry import Box
 from asd_runtime.photo import Photo
 from tests.support import FORMATS, shared
 
+DETECTORS = [name for name in STAGES if name != "none"]
 
+
+@functools.cache
 def stage(name, file_format="tflite"):
     if name == "landmarker":
         shared("mediapipe")
-    graphs = face_graphs(name, file_format)
-    return STAGES[name](FaceSettings(name), {key: open_network(graph, file_format) for key, graph in graphs.items()})
+    return open_stage(FaceSettings(name), face_graphs(name, file_format), file_format)
+
+
+def london(step):
+    return [Image.open(path).reduce(2) for path in sorted(shared("london").glob("*/*.jpg"))[::step]]
+
+
+def test_every_stage_has_both_sides_and_its_licences():
+    assert set(FACE_MODELS) == set(STAGES)
+    assert "Iván de Paz Centeno" in FACE_MODELS["mtcnn"].notice
+    assert "Apache License" in FACE_MODELS["landmarker"].notice
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_turned_face_is_no_face(name):
+    photos = [Image.open(path) for path in sorted(shared("genki/test").glob("*/*.jpg"))[::20]] + london(40)
+    assert sum(len(stage(name).find(Photo(photo))) == 1 for photo in photos) >= len(photos) - 1
+    turned = [photo.rotate(angle, expand=True) for photo in photos for angle in (90, 180, 270)]
+    assert np.mean([bool(stage(name).find(Photo(photo))) for photo in turned]) <= 0.03
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_box_is_only_a_hint(name):
+    scene = Image.new("RGB", (800, 400), "grey")
+    scene.paste(draw_face(1, "neutral"), (0, 40))
+    scene.paste(draw_face(2, "neutral", (180, 180)), (400, 100))
+    photo = Photo(scene)
+    for face in (faces := stage(name).find_all(photo)):
+        left, top, right, bottom = face.box
+        for hint in (face.box.grown(0.4), face.box.grown(-0.2), Box(left + 15, top - 20, right + 25, bottom - 5)):
+            assert stage(name).at(photo, hint).box == face.box
+    assert len(faces) == 2
+    assert stage(name).at(photo, Box(620, 200, 780, 380)) is None
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("side", [200, 300, 420])
+def test_two_equal_faces_in_a_wide_frame_are_both_found(name, side):
+    photos = london(34)
+    for first, second in zip(photos[::2], photos[1::2], strict=True):
+        frame = Image.new("RGB", (1280, 720), "grey")
+        frame.paste(first.resize((side, side)), (150, 120))
+        frame.paste(second.resize((side, side)), (720, 200))
+        assert len(stage(name).find(Photo(frame))) == 2
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("name", DETECTORS)
+def test_an_aligned_crop_undoes_roll_and_scale(name, file_format):
+    def crop(image):
+        (face,) = stage(name, file_format).find(photo := Photo(image))
+        return Crop(32, shape="aligned").cut(photo, face.box, face.pose).astype(float), face.pose.roll
+
+    image = london(204)[0]
+    level, roll = crop(image)
+    turned, turned_roll = crop(image.rotate(-20, Image.BICUBIC).resize((900, 900)))
+    assert math.degrees(turned_roll - roll) == pytest.approx(20, abs=7)
+    assert np.corrcoef(level.ravel(), turned.ravel())[0, 1] > 0.85
 
 
 @pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.long)])
@@ -52,7 +115,7 @@ def test_the_landmarker_equals_mediapipe(file_format):
     assert (np.mean(errors, 0) < (0.0005, 0.001)).all()
 
 
-@pytest.mark.parametrize("name", ["mtcnn", "landmarker"])
+@pytest.mark.parametrize("name", DETECTORS)
 def test_counting_faces(name):
     finder, scene = stage(name), Image.new("RGB", (640, 400), "grey")
     assert not finder.find(Photo(scene))
@@ -64,7 +127,7 @@ def test_counting_faces(name):
     assert len(finder.find(Photo(scene))) == 2
 
 
-@pytest.mark.parametrize("name", ["mtcnn", "landmarker"])
+@pytest.mark.parametrize("name", DETECTORS)
 def test_odd_shapes_and_cut_off_faces_do_no_harm(name, face):
     finder = stage(name)
     for size in [(1, 1), (11, 13), (3, 4000), (5000, 20), (17, 17)]:
@@ -74,17 +137,19 @@ def test_odd_shapes_and_cut_off_faces_do_no_harm(name, face):
     assert tight.box.width > 0.8 * box.width
 
 
-def test_mtcnn_finds_a_small_face_in_a_large_photo():
+@pytest.mark.parametrize("name", ["mtcnn"])
+def test_a_small_face_in_a_large_photo_is_found(name):
     scene = Image.new("RGB", (3000, 2000), "grey")
     scene.paste(draw_face(1, "neutral"), (2500, 100))
-    (found,) = stage("mtcnn").find(Photo(scene))
+    (found,) = stage(name).find(Photo(scene))
     assert 2500 < found.box.left < found.box.right < 2820
 
 
 @pytest.mark.parametrize("height", [12, 74, 76, 138, 204])
 def test_mtcnn_scans_in_strips_what_it_would_scan_whole(height):
-    finder, pixels = stage("mtcnn"), np.random.default_rng(height).integers(0, 256, (height, 30, 3), np.uint8)
-    np.testing.assert_allclose(finder._scan(pixels), finder.networks["pnet"](pixels[None])[0][0], atol=1e-4)
+    pnet = stage("mtcnn").networks["pnet"]
+    pixels = np.random.default_rng(height).integers(0, 256, (height, 30, 3), np.uint8)
+    np.testing.assert_allclose(proposals.scan(pnet, pixels), pnet(pixels[None])[0][0], atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))

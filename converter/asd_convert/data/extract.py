@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
+import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from asd_convert.faces import face_graphs
 from asd_convert.pictures.augment import trimmed, vary
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 from asd_runtime.engines import open_network
 from asd_runtime.errors import PhotoError
-from asd_runtime.faces import STAGES, FaceStage
-from asd_runtime.photo import Photo
+from asd_runtime.faces import STAGES, open_stage
+from asd_runtime.photo import OVERVIEW_SIDE, Photo
 from asd_runtime.threads import Pool, map_in_order, serial_blas, usable_cores
 
 Embedder = Callable[[Array], Array]  # a batch of filtered crops to features
@@ -31,6 +34,13 @@ class Shot:
 
     source: Path | bytes
     seed: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class _Cut:
+    outcome: str  # "ok", or why there is no crop
+    pixels: bytes = b""
+    features: dict[str, Array] = field(default_factory=dict)
 
 
 class GraphEmbedder:
@@ -48,19 +58,13 @@ class Crops:
     """The usable faces of some shots. Pixels wait on disk, so that memory does not grow with their number."""
 
     def __init__(self, recipe: Recipe, *, offline: bool = False, reduced_decoding: bool = True) -> None:
-        from asd_convert.faces.graphs import face_graphs  # slow to import, and a cached build needs none of it
-
         graphs = face_graphs(recipe.face.stage, "tflite", offline=offline)
-
-        def open_stage() -> FaceStage:
-            return STAGES[recipe.face.stage](
-                recipe.face, {name: open_network(graph, "tflite") for name, graph in graphs.items()}
-            )
-
-        self.recipe, self._reduced_decoding = recipe, reduced_decoding
-        self._stages = Pool(open_stage, _WORKERS)
+        self.recipe = recipe
+        self._reduced_decoding = reduced_decoding
+        self._stages = Pool(lambda: open_stage(recipe.face, graphs, "tflite"), _WORKERS)
         self._pixels = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
-        self._shape = (recipe.crop.size, recipe.crop.size, 3)
+        width, height = recipe.crop.pixels
+        self._shape = (height, width, 3)
         self._face_features: dict[str, list[Array]] = defaultdict(list)
         self._count = 0
 
@@ -76,19 +80,25 @@ class Crops:
     def add(self, shots: Sequence[Shot], label: str) -> list[str]:
         """Append a crop for each shot with one face. Returns "ok" for those, and the reason for the others."""
         outcomes = []
-        for outcome, crop, features in progress(map_in_order(self._cut, shots, _WORKERS), label, len(shots)):
-            outcomes.append(outcome)
-            if outcome == "ok":
-                self._pixels.seek(self._count * len(crop))
-                self._pixels.write(crop)
+        for cut in progress(map_in_order(self._cut, shots, _WORKERS), label, len(shots)):
+            outcomes.append(cut.outcome)
+            if cut.outcome == "ok":
+                self._pixels.seek(self._count * len(cut.pixels))
+                self._pixels.write(cut.pixels)
                 self._count += 1
-                for name, values in features.items():
+                for name, values in cut.features.items():
                     self._face_features[name].append(values)
         return outcomes
 
     def crop(self, row: int) -> Array:
-        self._pixels.seek(row * (size := int(np.prod(self._shape))))
+        size = math.prod(self._shape)
+        self._pixels.seek(row * size)
         return np.frombuffer(self._pixels.read(size), np.uint8).reshape(self._shape)
+
+    def digest(self) -> str:
+        """Of all the crops' pixels, for the cache."""
+        self._pixels.seek(0)
+        return hashlib.file_digest(self._pixels, "sha256").hexdigest()
 
     def batches(self, rows: Array, label: str, size: int = _BATCH) -> Iterator[tuple[Array, Array]]:
         """Rows, and their filtered crops."""
@@ -120,17 +130,20 @@ class Crops:
         with serial_blas:
             return self.recipe.filters.stack(crops)
 
-    def _cut(self, shot: Shot) -> tuple[str, bytes, dict[str, Array]]:
+    def _cut(self, shot: Shot) -> _Cut:
         random = None if shot.seed is None else np.random.default_rng(shot.seed)
+        overview_side = STAGES[self.recipe.face.stage].OVERVIEW_SIDE
         try:
-            photo = Photo(shot.source, reduced_decoding=self._reduced_decoding)
+            photo = Photo(shot.source, reduced_decoding=self._reduced_decoding, overview_side=overview_side)
             if random:
-                photo = Photo(vary(photo.overview()[0], random))
+                varied = vary(photo.detail(min(photo.size) / OVERVIEW_SIDE)[0], random)
+                photo = Photo(varied, overview_side=overview_side)
             with self._stages.borrow() as stage:
                 faces = stage.find(photo)
             if len(faces) != 1:
-                return "multiple_faces" if faces else "no_face", b"", {}
-            crop = self.recipe.crop.cut(photo, trimmed(faces[0].box, random) if random else faces[0].box)
+                return _Cut("multiple_faces" if faces else "no_face")
+            (face,) = faces
+            crop = self.recipe.crop.cut(photo, trimmed(face.box, random) if random else face.box, face.pose)
         except PhotoError as error:
-            return str(error), b"", {}
-        return "ok", crop.tobytes(), faces[0].features
+            return _Cut(str(error))
+        return _Cut("ok", crop.tobytes(), face.features)

@@ -14,7 +14,7 @@ from asd_convert.pictures.synthetic import draw_face
 from asd_convert.reports.card import model_card
 from asd_convert.support.files import archived, array_members
 from asd_runtime.bundle import Bundle
-from asd_runtime.engines import open_network
+from asd_runtime.faces import open_stage
 from asd_runtime.manifest import FORMAT_VERSION, NEEDS_RUNTIME
 from asd_runtime.pipeline import Pipeline
 from asd_runtime.probes import BOX, PICTURE, difference, stage_outputs
@@ -30,7 +30,7 @@ _ROUNDING_ROOM = 2.5  # another processor rounds differently, but about as much
 def with_probes(bundle: Bundle, sources: Mapping[str, SourceModel]) -> Bundle:
     """The expected outputs come from the float models; a backbone's tolerance, from how far its file is from them."""
     manifest = bundle.manifest
-    faces = {name: open_network(graph, "tflite") for name, graph in face_graphs(manifest.face.stage, "tflite").items()}
+    faces = open_stage(manifest.face, face_graphs(manifest.face.stage, "tflite"), "tflite")
     exact = {role: lambda pixels, source=source: [source.features(pixels)] for role, source in sources.items()}
     picture = np.asarray(draw_face(_PROBE_SUBJECT, "smiling", (_PROBE_SIDE, _PROBE_SIDE)))
     probes = {PICTURE: picture, BOX: np.array([0.25, 0.22, 0.75, 0.8]) * _PROBE_SIDE}

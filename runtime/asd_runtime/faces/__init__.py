@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from asd_runtime.engines import Network
-from asd_runtime.faces.base import Face, FaceSettings, FaceStage, WholePhoto
+from asd_runtime.engines import open_network
+from asd_runtime.errors import BundleError
+from asd_runtime.faces.base import Face, FaceSettings, FaceStage
 from asd_runtime.faces.landmarker import Landmarker
 from asd_runtime.faces.mtcnn import Mtcnn
+from asd_runtime.faces.whole_photo import WholePhoto
 
-__all__ = ["STAGES", "Face", "FaceSettings", "FaceStage"]
+__all__ = ["STAGES", "Face", "FaceSettings", "FaceStage", "open_stage"]
 
-STAGES: dict[str, Callable[[FaceSettings, Mapping[str, Network]], FaceStage]] = {
-    "none": WholePhoto,
+STAGES: dict[str, type[FaceStage]] = {
     "mtcnn": Mtcnn,
     "landmarker": Landmarker,
+    "none": WholePhoto,
 }
+
+
+def open_stage(settings: FaceSettings, graphs: Mapping[str, bytes], file_format: str, threads: int = 1) -> FaceStage:
+    """The stage that `settings` name, running on its graphs. Only one thread may use it at a time."""
+    if settings.stage not in STAGES:
+        raise BundleError(f"the face stage {settings.stage!r} is unknown to this release: upgrade asd-edge")
+    stage = STAGES[settings.stage]
+    networks = {
+        name: open_network(graphs[graph], file_format, threads if name in stage.THREADED else 1)
+        for name, graph in stage.NETWORKS.items()
+    }
+    return stage(settings, networks)

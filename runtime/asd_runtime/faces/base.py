@@ -1,23 +1,32 @@
-"""What the face stages share."""
+"""What the face stages share.
+
+A stage searches from large faces to small, so that the usual photo, with one large face, is done after one pass.
+A face that lies on its side or is upside down counts as no face: the heads have never seen one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from asd_runtime.arrays import Array
-from asd_runtime.crop import Box
 from asd_runtime.engines import Network
-from asd_runtime.photo import Photo
+from asd_runtime.faces.overlap import overlaps
+from asd_runtime.geometry import Box, Square
+from asd_runtime.photo import OVERVIEW_SIDE, Photo
+
+MOST_ROLL = math.radians(50)
+_LEAST_HINT_OVERLAP = 0.5  # of the smaller box
 
 
 @dataclass(frozen=True)
 class FaceSettings:
-    stage: Literal["mtcnn", "landmarker", "none"] = "mtcnn"
-    smallest: float = 0.04  # MTCNN's smallest face, as a share of the photo's shorter side
+    stage: str = "mtcnn"
+    smallest: float = 0.04  # the smallest face that is searched for, as a share of the photo's shorter side
     rival: float = 0.7  # a second face of at least this share of the largest's size makes the photo ambiguous
 
     def __post_init__(self) -> None:
@@ -30,58 +39,71 @@ class Face:
     box: Box
     landmarks: Array | None = None  # [478, 3], in pixels of the upright photo
     features: dict[str, Array] = field(default_factory=dict)  # what the stage itself offers to a head
+    pose: Square | None = None  # level with the eyes, where the stage finds those
+
+
+class Pass(NamedTuple):
+    """How far a search has come."""
+
+    faces: list[Face]  # all that it has found so far
+    smallest: float  # it has missed no face with a side of this many pixels or more
 
 
 class FaceStage:
-    def __init__(self, settings: FaceSettings, networks: Mapping[str, Network]) -> None:
-        self.settings, self.networks = settings, networks
+    NETWORKS: ClassVar[Mapping[str, str]] = {}  # the graph behind each network
+    THREADED: ClassVar[tuple[str, ...]] = ()  # the other networks finish sooner than a second thread wakes
+    OVERVIEW_SIDE: ClassVar[int] = OVERVIEW_SIDE  # JPEGs are first decoded with a shorter side of this or more
 
-    def find(self, photo: Photo) -> list[Face]:
-        """The largest face and its rivals."""
+    def __init__(self, settings: FaceSettings, networks: Mapping[str, Network]) -> None:
+        self.settings = settings
+        self.networks = networks
+
+    def search(self, photo: Photo) -> Iterator[Pass]:
+        """Yield after each pass, from large faces to small."""
         raise NotImplementedError
 
     def follow(self, photo: Photo, previous: Face) -> Face | None:
         """The face near where it was in the last frame, if it is still there."""
         raise NotImplementedError
 
-    def at(self, photo: Photo, box: Box) -> Face | None:
-        """The face in a box that the caller found."""
-        return Face(box)
-
-    def rivals(self, faces: list[Face]) -> list[Face]:
-        sizes = [np.sqrt(face.box.width * face.box.height) for face in faces]
-        return [
-            face for face, size in zip(faces, sizes, strict=True) if size >= max(self.settings.rival * max(sizes), 1)
-        ]
-
-
-class WholePhoto(FaceStage):
-    """For photos that are already cropped."""
+    def described(self, face: Face) -> Face:
+        """A face of `search` with its features, which only the faces that are returned need."""
+        return face
 
     def find(self, photo: Photo) -> list[Face]:
-        return [Face(Box(0, 0, *photo.size))]
+        """The largest face and its rivals."""
+        rivals: list[Face] = []
+        for faces, smallest in self.search(photo):
+            least_side = self.settings.rival * max((face.box.side for face in faces), default=0)
+            rivals = [face for face in faces if face.box.side >= least_side]
+            if smallest <= least_side:
+                break
+        return [self.described(face) for face in rivals]
 
-    def follow(self, photo: Photo, previous: Face) -> Face:
-        return self.find(photo)[0]
+    def find_all(self, photo: Photo) -> list[Face]:
+        """Every face, the largest first."""
+        passes = list(self.search(photo))
+        faces = passes[-1].faces if passes else []
+        return [self.described(face) for face in sorted(faces, key=lambda face: -face.box.side)]
+
+    def at(self, photo: Photo, hint: Box) -> Face | None:
+        """The face at a caller's box. It comes from the usual search, so the box's own shape changes no label."""
+        for faces, _ in self.search(photo):
+            if face := _best_match(faces, hint):
+                return self.described(face)
+        too_small_to_search_for = self.follow(photo, Face(hint))
+        return _best_match([too_small_to_search_for], hint) if too_small_to_search_for else None
 
 
-def overlaps(boxes: Array, others: Array, *, of_smaller: bool = False) -> Array:
-    """Each intersection, as a share of the union or of the smaller box. The two arrays of boxes broadcast."""
-    (left, top, right, bottom), (x0, y0, x1, y1) = ([side[..., edge] for edge in range(4)] for side in (boxes, others))
-    shared = np.maximum(np.minimum(right, x1) - np.maximum(left, x0), 0)
-    shared *= np.maximum(np.minimum(bottom, y1) - np.maximum(top, y0), 0)
-    areas, area = (right - left) * (bottom - top), (x1 - x0) * (y1 - y0)
-    return shared / np.maximum(np.minimum(areas, area) if of_smaller else areas + area - shared, 1e-9)
+def is_turned(log_odds: Callable[[int], float], margin: float) -> bool:
+    """Whether a detector clearly prefers a face after one, two or three quarter turns to the face as it is."""
+    upright = log_odds(0)
+    return any(log_odds(quarters) > upright + margin for quarters in (2, 1, 3))
 
 
-def merge_overlapping(rows: Array, weights: Array, threshold: float) -> list[Array]:
-    """The weighted mean of each cluster of rows, the strongest first. A row starts with its box."""
-    order = np.argsort(-weights, kind="stable")
-    rows, weights, merged = rows[order], weights[order], []
-    close, free = (overlaps(rows, rows[:, None]) > threshold) | np.eye(len(rows), dtype=bool), np.ones(len(rows), bool)
-    for index in range(len(rows)):
-        if free[index]:
-            members = np.flatnonzero(close[index] & free)
-            merged.append(weights[members] @ rows[members] / weights[members].sum())
-            free[members] = False
-    return merged
+def _best_match(faces: list[Face], hint: Box) -> Face | None:
+    boxes = np.array([face.box for face in faces]).reshape(-1, 4)
+    touching = overlaps(boxes, np.array(hint), of_smaller=True) >= _LEAST_HINT_OVERLAP
+    if not touching.any():
+        return None
+    return faces[int((overlaps(boxes, np.array(hint)) * touching).argmax())]
