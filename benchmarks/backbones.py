@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Backbone:
     def prepare_ours(self, file_format: str) -> Routes:
         path = WORK / self.our_step(file_format) / f"model.{file_format}"
         # Any real limit would send most layers of a random network back to float.
-        limit = {"max_error": 10.0} if self.weights else {}
+        limit: dict[str, Any] = {"max_error": 10.0} if self.weights else {}
         asd_convert.convert_backbone(
             self.name, path, calibration=crops.folder_of("train"), weights=self.weights, **limit
         )
@@ -89,7 +90,7 @@ class Backbone:
         size = sum(part.stat().st_size for part in (path, path.with_suffix(".bin")) if part.exists())
         error = None
         if not self.weights:
-            pictures = crops.read("test", self.size).astype(input_type)
+            pictures: Array = crops.read("test", self.size).astype(input_type)
             error = feature_error(features_of(open_file(path), pictures), self._exact_features)
         return Route(name, str(path.relative_to(WORK)), size, error)
 

@@ -36,4 +36,5 @@ def folder_of(split: Split) -> Path:
 
 def read(split: Split, size: int = SIZE) -> Array:
     """uint8 [crops, size, size, 3]."""
-    return np.stack([Image.open(path).resize((size, size)) for path in sorted(folder_of(split).glob("*.png"))])
+    paths = sorted(folder_of(split).glob("*.png"))
+    return np.stack([np.asarray(Image.open(path).resize((size, size))) for path in paths])

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from asd_convert.faces.graphs import landmarker_task
+from asd_convert.faces.landmarker import landmarker_task
 from asd_runtime.arrays import Array
 from benchmarks.opencv_stages import Square
 from benchmarks.work import WORK

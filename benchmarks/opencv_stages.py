@@ -75,7 +75,7 @@ def crop(image: Array, face: Square, size: int, interpolation: int = cv2.INTER_L
 
 def aligned_crop(image: Array, face: Square, size: int) -> Array:
     """Red, green, blue, with the eyes level."""
-    matrix = cv2.getRotationMatrix2D((face.x, face.y), face.roll, size / face.side)
+    matrix: Array = cv2.getRotationMatrix2D((face.x, face.y), face.roll, size / face.side)
     matrix[:, 2] += (size / 2 - face.x, size / 2 - face.y)
     warped = cv2.warpAffine(image, matrix, (size, size), borderMode=cv2.BORDER_REPLICATE)
     return cv2.cvtColor(warped, cv2.COLOR_BGR2RGB)

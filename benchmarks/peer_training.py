@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 import timm
@@ -60,7 +61,7 @@ def prepare() -> Trained:
 
 def _fine_tuned(crops: torch.Tensor, truth: torch.Tensor, classes: int) -> torch.nn.Module:
     """The model after the epoch with the least validation loss. The crops come in random order."""
-    model = timm.create_model(MOBILENET_V3.name.removeprefix("timm:"), pretrained=True, num_classes=classes)
+    model: Any = timm.create_model(MOBILENET_V3.name.removeprefix("timm:"), pretrained=True, num_classes=classes)
     # timm's own start for a new classifier suits a thousand classes; with two, its logits are huge.
     torch.nn.init.zeros_(model.get_classifier().weight)
     model.to(memory_format=torch.channels_last)
