@@ -7,6 +7,7 @@ from typing import Any
 
 from asd_convert.backbones.registry import BACKBONES
 from asd_convert.conversion.defaults import MAX_ERROR, MIN_AGREEMENT
+from asd_convert.conversion.options import AUTO
 from asd_convert.conversion.targets import DEFAULT_TARGET, PRECISIONS, TARGETS
 from asd_runtime.console import NOT_A_DIAGNOSIS, at_least
 from asd_runtime.version import __version__
@@ -52,7 +53,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--seed": {"type": at_least(0), "default": 0},
     "--offline": {"action": "store_true", "help": "never download"},
     "--scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler to evaluate hyperparameter candidates"},
-    "--format": {"choices": ("tflite", "onnx"), "default": "tflite"},
+    "--format": {
+        "choices": ("tflite", "onnx"),
+        "default": AUTO,
+        "help": "default: tflite, or onnx for a model that was imported as ONNX",
+    },
     "--precision": {
         "choices": PRECISIONS,
         "help": "default: int8 where it is faster and accurate enough; if you ask for int8, float fails the gate",
@@ -136,6 +141,9 @@ _EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
         "metavar": "RECIPE",
         "help": "classifier, for a network with its own last layer; or the recipe that your models follow",
     },
+    ("import", "--weights"): _repeated(
+        "ROLE=FILE", "model=FILE for a classifier (a SavedModel is a folder); otherwise each backbone's and the head's"
+    ),
     ("demo", "--output"): {"default": "asd-demo", "metavar": "DIR", "help": "default: asd-demo"},
     ("backbone", "--output"): {"required": True, "metavar": "FILE", "help": "ending in .tflite or .onnx"},
     ("backbone", "--weights"): {"metavar": "FILE|random", "help": "default: the pretrained weights"},

@@ -8,6 +8,7 @@ from asd_convert.conversion.defaults import MAX_ERROR, MIN_AGREEMENT
 from asd_convert.conversion.targets import DEFAULT_TARGET, find_target
 from asd_convert.errors import UsageError
 
+AUTO = "auto"
 _LONGEST_VERSION = 100
 
 
@@ -16,7 +17,7 @@ class ExportOptions:
     """How to convert a checkpoint, and what the gate holds the result to.
 
     Args:
-        format: "tflite" or "onnx".
+        format: "tflite" or "onnx". "auto" is TFLite, unless a backbone was imported as an ONNX file.
         precision: "int8", "fp16" or "fp32". None gives INT8 unless float is faster on the target, or INT8 cannot meet
             `max_error`. With "int8", a backbone that ends in float fails the gate.
         target: The device, such as "pi4". docs/conversion.md lists them.
@@ -30,7 +31,7 @@ class ExportOptions:
         >>> ExportOptions("onnx", target="pi4", model_version="1.4.0")
     """
 
-    format: str = "tflite"
+    format: str = AUTO
     precision: str | None = None
     target: str = DEFAULT_TARGET
     min_agreement: float = MIN_AGREEMENT
@@ -39,7 +40,8 @@ class ExportOptions:
     keep_training_vectors: bool = False
 
     def __post_init__(self) -> None:
-        find_target(self.target).precision(self.format, self.precision)  # refuses what the target lacks
+        file_format = "tflite" if self.format == AUTO else self.format
+        find_target(self.target).precision(file_format, self.precision)  # refuses what the target lacks
         if not (0 <= self.min_agreement <= 1 and self.max_error > 0):
             raise UsageError("min-agreement is a share from 0 to 1, such as 0.98, and max-error must be above 0")
         if self.model_version is not None and not _is_short_line(self.model_version):

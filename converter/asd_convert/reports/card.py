@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from asd_convert.faces import FACE_MODELS
 from asd_convert.reports.render import as_markdown
 from asd_convert.reports.sections import Section, gate_section, random_weights_sections
 from asd_runtime.about import About, ConversionRecord, TrainingRecord, is_int8
@@ -17,11 +18,6 @@ _LIMITS = (
     "features of training photos, and any fitted weights derive from those photos: "
     "share the bundle only as their consent allows.",
 )
-_FACE_STAGES = {
-    "mtcnn": "MTCNN (weights: MIT)",
-    "landmarker": "MediaPipe Face Landmarker v2 (Google)",
-    "none": "none: the whole photo",
-}
 
 
 def model_card(manifest: Manifest) -> str:
@@ -62,14 +58,15 @@ def precision_sections(asked: str | None, tried: str, backbones: Mapping[str, Co
 
 def _model_section(manifest: Manifest) -> Section:
     crop = manifest.crop
+    width, height = crop.pixels
     rows = [
         ("recipe", manifest.recipe),
         ("model version", manifest.model_version or "not given"),
         ("classes", ", ".join(manifest.classes)),
         ("format", f"{manifest.graph_format}, for {manifest.target}"),
         ("large JPEGs", "decoded at reduced size" if manifest.reduced_decoding else "decoded in full"),
-        ("face stage", _FACE_STAGES[manifest.face.stage]),
-        ("crop", f"{crop.size} pixels, margin {crop.margin:g}, {crop.interpolation}"),
+        ("face stage", FACE_MODELS[manifest.face.stage].title),
+        ("crop", f"{width} x {height} pixels, {crop.shape}, margin {crop.margin:g}, {crop.interpolation}"),
         ("filters", ", ".join(manifest.filters.chain) or "none"),
         ("head", f"{manifest.head.kind}, on {', '.join(manifest.head.inputs)}"),
         ("scores", manifest.head.scores),
@@ -102,7 +99,7 @@ def _backbones_section(about: About) -> Section:
                 "weights": backbone.origin,
                 "licence": backbone.licence,
                 "scheme": backbone.scheme,
-                "multiply-adds": f"{backbone.multiply_adds / 1e6:.0f} M",
+                "multiply-adds": f"{backbone.multiply_adds / 1e6:.1f} M",
                 "in INT8": f"{backbone.int8_share:.0%}",
             }
         )

@@ -32,7 +32,7 @@ from asd_runtime.arrays import Array
 from asd_runtime.crop import Crop
 from asd_runtime.engines import FORMATS
 from asd_runtime.faces import FaceSettings
-from asd_runtime.photo import find_photos
+from asd_runtime.folders import find_photos
 
 if TYPE_CHECKING:
     from asd_convert.conversion import calibration as calibrating

@@ -13,7 +13,7 @@ from asd_convert.conversion.shares import Shares, share_for_model
 from asd_convert.data.dataset import Sample
 from asd_convert.data.identity import Identities, related
 from asd_convert.evidence.trials import Reference
-from asd_convert.faces.graphs import face_graphs
+from asd_convert.faces import face_graphs
 from asd_convert.workflows.checkpoint import Checkpoint
 from asd_convert.workflows.importing import reference_labels
 from asd_runtime.about import About, BackboneRecord

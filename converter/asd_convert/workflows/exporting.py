@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import dacite
 
-from asd_convert.conversion.options import ExportOptions
+from asd_convert.conversion.options import AUTO, ExportOptions
+from asd_convert.conversion.targets import find_target
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import describe_samples
 from asd_convert.support.cache import Entry, cached
@@ -104,7 +105,7 @@ def export(
     check_output(output, "bundle", data, None if isinstance(checkpoint, Checkpoint) else checkpoint)
     fitted = checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
     samples = read_samples(data)
-    chosen = options or ExportOptions()
+    chosen = _with_format(options or ExportOptions(), fitted)
 
     def make() -> Entry:
         draft = drafting.draft_bundle(fitted, samples, chosen, offline=offline)
@@ -120,6 +121,14 @@ def export(
     fields, members = cached("exporting", [_fingerprint(fitted), describe_samples(samples), asdict(chosen)], make)
     write_bundle(output, members["bundle"], members["seen"])
     return dacite.from_dict(ExportResult, fields | {"bundle": Path(output)})
+
+
+def _with_format(options: ExportOptions, checkpoint: Checkpoint) -> ExportOptions:
+    """An ONNX file that no reader of ours can hold is packed as it is, so it cannot become TFLite."""
+    if options.format != AUTO:
+        return options
+    from_onnx = any(stored.suffix == ".onnx" for stored in checkpoint.backbones.values())
+    return replace(options, format="onnx" if from_onnx and "onnx" in find_target(options.target).formats else "tflite")
 
 
 def _fingerprint(checkpoint: Checkpoint) -> list[object]:

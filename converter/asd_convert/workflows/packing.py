@@ -9,7 +9,7 @@ import numpy as np
 
 from asd_convert.backbones.source import SourceModel
 from asd_convert.errors import GateError
-from asd_convert.faces.graphs import face_graphs
+from asd_convert.faces import FACE_MODELS, face_graphs
 from asd_convert.pictures.synthetic import draw_face
 from asd_convert.reports.card import model_card
 from asd_convert.support.files import archived, array_members
@@ -21,6 +21,7 @@ from asd_runtime.probes import BOX, PICTURE, difference, stage_outputs
 
 _PROBE_SUBJECT = 3
 _PROBE_SIDE = 128  # its pixels are stored as they are, so it stays small
+_PROBE_BOX = (0.25, 0.22, 0.75, 0.8)
 # Processors, engines and Pillow releases differ by less than this.
 _TOLERANCES = {"face": 0.03, "geometry": 0.05, "blendshapes": 0.3, "filters": 0.003, "head": 1e-3, "scores": 1e-3}
 _LEAST_TOLERANCE = 0.02
@@ -33,7 +34,7 @@ def with_probes(bundle: Bundle, sources: Mapping[str, SourceModel]) -> Bundle:
     faces = open_stage(manifest.face, face_graphs(manifest.face.stage, "tflite"), "tflite")
     exact = {role: lambda pixels, source=source: [source.features(pixels)] for role, source in sources.items()}
     picture = np.asarray(draw_face(_PROBE_SUBJECT, "smiling", (_PROBE_SIDE, _PROBE_SIDE)))
-    probes = {PICTURE: picture, BOX: np.array([0.25, 0.22, 0.75, 0.8]) * _PROBE_SIDE}
+    probes = {PICTURE: picture, BOX: np.array(_PROBE_BOX) * _PROBE_SIDE}
     for stage, output in stage_outputs(Pipeline(manifest, faces, exact, bundle.head), probes):
         probes[stage] = output
     tolerances = {}
@@ -50,6 +51,8 @@ def bundle_bytes(bundle: Bundle) -> bytes:
     members = {f"face/{name}.{suffix}": graph for name, graph in bundle.face_graphs.items()}
     members |= {f"backbones/{role}.{suffix}": graph for role, graph in bundle.backbone_graphs.items()}
     members |= array_members("head", bundle.head) | array_members("probes", bundle.probes)
+    if notice := FACE_MODELS[bundle.manifest.face.stage].notice:
+        members["NOTICES.txt"] = notice.encode()
     members["MODEL_CARD.md"] = model_card(bundle.manifest).encode()
     # A manifest that was read from an older file has this format's fields by now.
     manifest = replace(bundle.manifest, format_version=FORMAT_VERSION, needs_runtime=NEEDS_RUNTIME)
