@@ -13,22 +13,22 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from PIL import features
 
 import asd_runtime
 from asd_convert.support.files import archived, sha256, write_file
 from asd_convert.support.progress import log
 from asd_runtime.archive import read_archive
+from asd_runtime.decoding import optional_formats
 from asd_runtime.errors import AsdError
 from asd_runtime.machine import describe_processor
 
 Entry = tuple[dict[str, Any], dict[str, bytes]]  # JSON fields, and files
 
 _MOST_BYTES = 8 * 2**30
-_LIBRARIES = "numpy pillow scipy scikit-learn torch timm keras tensorflow ai-edge-litert onnx onnxruntime mtcnn".split()
-# Which photos can be read, and to which pixels, depends on these.
-_OPTIONAL_DECODERS = ("pillow_heif", "pillow_avif", "simplejpeg")
-_PILLOW_CODECS = ("jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "avif", "littlecms2")
+_LIBRARIES = (
+    "numpy scipy pillow pillow-heif simplejpeg scikit-learn torch timm keras tensorflow "
+    "ai-edge-litert ai-edge-quantizer litert-torch onnx onnxruntime tf2onnx mtcnn"
+).split()
 _OWN_FOLDERS = {"steps", "emulation"}
 
 
@@ -48,10 +48,11 @@ def cached(step: str, inputs: Any, make: Callable[[], Entry]) -> Entry:
 
     Args:
         step: The step's name, as the log shows it.
-        inputs: All that the result depends on, as JSON values. The code and the libraries are added here.
+        inputs: All that the result depends on, as JSON values. Our code, the libraries and the photo formats
+            that can be decoded are added here.
         make: Computes the result.
     """
-    key = sha256(json.dumps([step, inputs, _toolchain(), _decoders()], sort_keys=True).encode())
+    key = sha256(json.dumps([step, inputs, _toolchain(), optional_formats()], sort_keys=True).encode())
     path = cache_folder() / "steps" / f"{key}.zip"
     with contextlib.suppress(Exception):  # absent or damaged: make it again
         entry = read_archive(path)
@@ -82,15 +83,6 @@ def _serves_others(folder: Path) -> bool:
     return bool(folder.stat().st_mode & stat.S_ISVTX or subfolders - _OWN_FOLDERS)
 
 
-def _decoders() -> dict[str, str | None]:
-    """Asked anew each time, since a notebook may install one between two builds."""
-    versions = {codec: features.version(codec) for codec in _PILLOW_CODECS}
-    for name in _OPTIONAL_DECODERS:
-        with contextlib.suppress(ImportError):  # importing also tells a broken install from a working one
-            versions[name] = importlib.import_module(name).__version__
-    return versions
-
-
 @functools.cache
 def _toolchain() -> list[str]:
     packages = (Path(__file__).parents[1], Path(asd_runtime.__file__).parent)
@@ -100,7 +92,9 @@ def _toolchain() -> list[str]:
         for path in sorted(package.rglob("*.*"))
         if path.suffix in (".py", ".j2")
     )
-    versions = [package.version for name in _LIBRARIES for package in importlib.metadata.distributions(name=name)]
+    versions = [
+        f"{name} {package.version}" for name in _LIBRARIES for package in importlib.metadata.distributions(name=name)
+    ]
     return [sha256(source), str(describe_processor()), *versions]
 
 
