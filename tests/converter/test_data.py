@@ -2,14 +2,13 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image
 
 from asd_convert import DataError, RecipeError
-from asd_convert.data.dataset import Sample, read_samples
-from asd_convert.data.identity import groups_of, identify
+from asd_convert.data.dataset import read_samples
 from asd_convert.data.splits import set_aside
-from asd_convert.pictures.synthetic import draw_face
 from asd_convert.recipes.recipe_file import _checked, load_recipe
+from asd_convert.support.progress import log
 
 CLEAN = "file,label,subject\nphotos/é.jpg,lächelnd,007\nphotos/b.jpg,neutral,8\n"
 
@@ -40,6 +39,11 @@ def table(tmp_path):
         (CLEAN.replace("/", "\\").replace("007", "7"), "utf-8"),
         (CLEAN.replace("é", "e\u0301").replace("ä", "a\u0308"), "utf-8"),
         (CLEAN + CLEAN, "utf-8"),
+        (CLEAN.replace("007", "7.0").replace(",8", ',"8,0"'), "utf-8"),
+        (CLEAN.replace("file,label,subject", "filename,class,person"), "utf-8"),
+        (CLEAN.replace("file,label,subject", 'Image Path,Category,"Subject\nID"'), "utf-8"),
+        (CLEAN.replace("file,label,subject", "img,class_name,studyParticipantNo."), "utf-8"),
+        (CLEAN.replace("subject", "subject,class,person").replace("007", '007,"two\nlines, 5"" tall"'), "utf-8"),
     ],
 )
 def test_label_files_as_spreadsheets_save_them(table, text, encoding):
@@ -50,7 +54,17 @@ def test_label_files_as_spreadsheets_save_them(table, text, encoding):
     ("text", "cause"),
     [
         ("", "no header"),
-        (CLEAN.replace("label", "class"), "no header"),
+        (CLEAN.replace("label", "mood"), "no header"),
+        (CLEAN.replace(",8", ","), "line 3 has no subject"),
+        (CLEAN.replace("subject", "set").replace("007", "test").replace(",8", ","), "line 3 has no split"),
+        (CLEAN.replace("label,subject", "class,category"), "both 'class' and 'category'"),
+        (CLEAN.replace("007", "1.2E+11"), "line 2 .* rounded"),
+        (CLEAN.replace("007", '"007'), "line 2 opens a quote"),
+        (CLEAN.replace(",8\n", ',"8'), "line 3 opens a quote"),
+        (CLEAN.replace("007", '"007').replace(",8", ',"8"'), "line 2 opens a quote"),
+        pytest.param(CLEAN.replace("007", '"007') + CLEAN * 3000, "line 2 opens a quote", id="long quote"),
+        (CLEAN + "photos/b.jpg,neutral,9\n", "lines 3 and 4 .* different subjects"),
+        (CLEAN.replace("lächelnd", "1").replace("neutral", "1.0"), "spell them alike"),
         (CLEAN.replace("subject", "label"), "two columns"),
         (CLEAN + "Total,,2\n", "line 4 has no label"),
         (CLEAN + "photos/c.jpg,neutral,9\n", "line 4 .* does not exist"),
@@ -83,23 +97,31 @@ def test_folders_with_and_without_splits(tmp_path):
         read_samples(tmp_path)
 
 
-def test_subjects_and_copies_share_a_group(tmp_path):
-    face = draw_face(1, "neutral")
-    images = [
-        face,
-        face.resize((150, 150)),
-        ImageOps.mirror(face),
-        ImageEnhance.Brightness(face).enhance(0.7),
-        draw_face(2, "neutral"),
-        draw_face(3, "neutral"),
-    ]
-    for number, image in enumerate(
-        [*images, draw_face(3, "smiling"), Image.new("RGB", (9, 9)), Image.new("RGB", (9, 9), "white")]
-    ):
-        image.save(tmp_path / f"{number}.jpg")
-    shutil.copy(tmp_path / "4.jpg", tmp_path / "9.jpg")
-    samples = [Sample(tmp_path / f"{number}.jpg", "", "x" if number in (5, 6) else "") for number in range(10)]
-    assert groups_of(identify(samples)).tolist() == [0, 0, 0, 0, 1, 2, 2, 3, 4, 1]
+def test_columns_are_known_by_their_content_and_named(table, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(log, "propagate", True)
+    caplog.set_level("INFO", log.name)
+    (tmp_path / "photos/c.jpg").touch()
+    table(
+        "image_id,path,label,name,usage,set\n"
+        "1,photos/b.jpg,a,Ann,Training,A\n2,photos/c.jpg,b,Ann,Training,B\n3,photos/é.jpg,b,Bob,Test,B\n"
+    )
+    found = [(sample.subject, sample.split) for sample in read_samples(tmp_path / "labels.CSV")]
+    assert found == [("ann", "train"), ("ann", "train"), ("bob", "test")]
+    assert "file: 'path', label: 'label', subject: 'name', split: 'usage'" in caplog.text
+
+
+def test_photos_in_no_class_or_in_two_are_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(log, "propagate", True)
+    for shade, name in enumerate(("a/1.png", "b/2.png", "loose.png")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (8, 8), shade).save(tmp_path / name)
+    for name in ("a/failed.jpg", "b/failed.jpg"):
+        (tmp_path / name).write_text("404")
+    assert len(read_samples(tmp_path)) == 4
+    assert "loose.png" in caplog.text
+    shutil.copy(tmp_path / "a/1.png", tmp_path / "b/copy.png")
+    with pytest.raises(DataError, match=r"1\.png and .*copy\.png are the same photo"):
+        read_samples(tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(20))
