@@ -180,7 +180,7 @@ def _from_array(pixels: Array, channels: Channels) -> Image.Image:
     height, width, _ = pixels.shape
     _check_size(width, height)
     image = Image.new("RGB", (width, height), None)
-    image.frombytes(np.ascontiguousarray(pixels).data, "raw", channels.upper())
+    image.frombytes(np.ascontiguousarray(pixels), "raw", channels.upper())
     return image
 
 

@@ -250,3 +250,12 @@ def test_phone_formats_are_upright(file_format, orientation):
     tags[ORIENTATION] = orientation
     content = saved_closely(scene().transpose(TURNED[orientation]), file_format, exif=tags.tobytes())
     assert np.abs(decoded(content) - scene()).mean() < 2
+
+
+def test_arrays_of_any_layout_are_copied():
+    pixels = np.array(scene())
+    for layout in (pixels, np.asfortranarray(pixels), np.asarray(scene())):
+        assert np.array_equal(decoded(layout), scene())
+    picture = open_picture(pixels[..., ::-1], "bgr")
+    pixels[:] = 0
+    assert np.array_equal(picture.decode(), scene())
