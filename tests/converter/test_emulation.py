@@ -6,7 +6,8 @@ import pytest
 
 import asd_convert
 from asd_convert.conversion.targets import TARGETS
-from asd_convert.evidence.emulation import EmulationError, requirements, run_emulated
+from asd_convert.evidence.debian import EmulationError
+from asd_convert.evidence.emulation import requirements, run_emulated
 from tests.support import RECIPES, tool
 
 CASES = [
