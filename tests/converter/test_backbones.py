@@ -7,7 +7,7 @@ import pytest
 
 import asd_convert
 from asd_convert import GateError, UsageError, WeightsError
-from asd_convert.backbones.registry import BACKBONES, find_architecture
+from asd_convert.backbones.registry import BACKBONES
 from asd_convert.backbones.source import load_source
 from asd_convert.conversion.convert import run_file, source_features, tuned_graph
 from asd_convert.graph.scheme import Scheme
@@ -39,14 +39,10 @@ def nasnet_file(once):
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_every_backbone_matches_its_framework_on_the_tuned_route(name, request):
-    weights = (
-        request.getfixturevalue("nasnet_file")
-        if name == "nasnet-mobile"
-        else "random"
-        if BACKBONES[name].framework == "keras"
-        else None
-    )
-    assert BACKBONES[name].sha256 or BACKBONES[name].file, "a row pins its weights"
+    weights = "random" if BACKBONES[name].framework == "keras" else None
+    if name == "nasnet-mobile":
+        weights = request.getfixturevalue("nasnet_file")
+    assert BACKBONES[name].sha256 or BACKBONES[name].framework == "keras", "a row pins its weights"
     source, images = load_source(name, weights), sample_pixels(224, 3)
     expected = source_features(source, images)
     for file_format in FORMATS:
@@ -113,19 +109,6 @@ def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_
     assert asd_convert.convert_backbone(name, path, weights=weights, precision="fp16").conversion["scheme"] == "fp16"
 
 
-def test_keras_weights_load_from_the_assets_folder_with_their_preprocessing(tmp_path, monkeypatch):
-    import keras
-
-    source = load_source("keras:ResNet50", "random", size=32)  # its preprocessing swaps red and blue
-    source.model.save_weights(tmp_path / find_architecture("keras:ResNet50").file)
-    monkeypatch.setenv("ASD_EDGE_ASSETS", str(tmp_path))
-    loaded, images = load_source("keras:ResNet50", size=32, offline=True), sample_pixels(32, 3)
-    assert loaded.info.origin == "pretrained"
-    expected = np.asarray(source.model(keras.applications.resnet.preprocess_input(images.astype(np.float32))))
-    content = write_graph(tuned_graph(loaded, "onnx", "uint8"), Scheme(), "onnx")
-    assert feature_error(run_file(content, "onnx", images), expected) < 1e-3
-
-
 @pytest.mark.parametrize("name", ["mobilenetv2", "keras:MobileNetV2"])
 def test_fine_tuning_changes_only_the_last_blocks(name):
     source = load_source(name, "random", size=32)
@@ -136,9 +119,6 @@ def test_fine_tuning_changes_only_the_last_blocks(name):
 
 
 def test_missing_weights_are_an_error_and_never_random(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    with pytest.raises(WeightsError, match=r"nasnet_mobile_no_top\.h5.*ASD_EDGE_ASSETS"):
-        load_source("nasnet-mobile", offline=True)
     monkeypatch.setenv("ASD_EDGE_ASSETS", str(tmp_path))
     (tmp_path / "mobilenetv2_100.ra_in1k.safetensors").write_bytes(b"other")
     with pytest.raises(WeightsError, match="SHA-256"):

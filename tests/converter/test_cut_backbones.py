@@ -5,6 +5,7 @@ from asd_convert import RecipeError
 from asd_convert.backbones.source import load_source
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.workflows.checkpoint import StoredBackbone
+from asd_runtime.engines import open_network
 
 
 def averaged(maps, grid):
@@ -85,3 +86,11 @@ def test_a_keras_model_is_cut_at_a_layer(tmp_path):
 def test_a_wrong_cut_says_what_would_work(name, message):
     with pytest.raises(RecipeError, match=message):
         load_source(name, "random", size=64)
+
+
+@pytest.mark.parametrize("file_format", ["onnx", pytest.param("tflite", marks=pytest.mark.long)])
+def test_torchs_own_exporters_take_a_cut_network(file_format):
+    source = load_source("timm:test_resnet@layer1/2", "random", size=32)
+    pixels = sample_pixels(32, 1)
+    (found,) = open_network(source.stock_export(file_format, "uint8"), file_format)(pixels)
+    np.testing.assert_allclose(found, source.features(pixels), atol=1e-3)

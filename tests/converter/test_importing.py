@@ -35,7 +35,7 @@ def test_a_plain_scripts_svm_keeps_its_labels(drawn, tmp_path):
     result = asd_convert.export(
         tmp_path / "model.ckpt", drawn, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp16")
     )
-    assert result.photos["fitted"] is None
+    assert result.photos.fitted is None
     expected = json.loads((tmp_path / "labels.json").read_text())
     assert (
         np.mean(
@@ -126,7 +126,7 @@ def test_training_checkpoints_are_unwrapped(trained, tmp_path):
         assert np.array_equal(features(saved), expected)
     for saved, cause in [
         ({"last": state, "best": state}, "several models"),
-        (wrapped | {"net.neck.weight": torch.ones(3)}, "layers beside net.body"),
+        (wrapped | {"net.neck.weight": torch.ones(3)}, "layers beside the backbone"),
         ({"other.weight": torch.ones(3)}, "name the architecture"),
     ]:
         with pytest.raises(WeightsError, match=cause):

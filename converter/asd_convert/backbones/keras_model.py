@@ -1,62 +1,79 @@
-"""Backbones from Keras Applications, and `keras:custom` for any saved functional model."""
+"""Backbones from Keras Applications, and `keras:custom` for any saved model that is made of layers."""
 
 from __future__ import annotations
 
 import functools
-import os
 import re
-import sys
 import tempfile
-import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
 import tensorflow as tf
 
-from asd_convert.backbones.base import BackboneInfo, Batches, Normalisation, SourceModel
-from asd_convert.backbones.keras_surgery import cut_model
-from asd_convert.backbones.registry import Architecture
-from asd_convert.backbones.weights import RANDOM, is_file, origin_of
-from asd_convert.errors import RecipeError, WeightsError, suggestion
+from asd_convert.backbones import keras_surgery
+from asd_convert.backbones.base import Batches, Request, SourceModel, sample_inputs
+from asd_convert.backbones.keras_applications import build_application, find_application, normalisation_of
+from asd_convert.backbones.keras_files import load_whole_model
+from asd_convert.backbones.normalisation import NORMALISATIONS
+from asd_convert.backbones.registry import CUSTOM
+from asd_convert.backbones.weights import RANDOM, is_file
+from asd_convert.errors import WeightsError
 from asd_convert.graph.from_keras import read_keras
 from asd_convert.graph.ir import Graph
 from asd_convert.graph.write import canonical_onnx
-from asd_convert.pictures.synthetic import sample_pixels
-from asd_convert.support.assets import find_asset, unavailable
 from asd_runtime.arrays import Array
-
-CUSTOM = "custom"
 
 
 class KerasModel(SourceModel):
+    """`model` is a functional Keras model from normalised NHWC pictures to [pictures, features]."""
+
     suffix = ".keras"
 
-    def __init__(
-        self, name: str, architecture: Architecture, weights: Any, size: int, seed: int, offline: bool
-    ) -> None:
-        known = [key for key in dir(keras.applications) if key[0].isupper()]
-        if architecture.model not in (*known, CUSTOM):
-            raise RecipeError(
-                f"Keras has no application {architecture.model!r}: {suggestion(architecture.model, known)}"
+    def __init__(self, request: Request) -> None:
+        if request.stored:
+            self.model = load_whole_model(request.weights)
+            return
+        whole = load_whole_model(Path(request.weights)) if is_file(request.weights) else request.weights
+        if isinstance(whole, keras.Model):
+            self._take_whole_model(whole, request)
+        elif request.architecture.model == CUSTOM or request.classifier:
+            raise WeightsError(
+                f"{request.name} needs a whole model, not weights alone: save it with model.save('FILE.keras')"
             )
-        application, origin = getattr(keras.applications, architecture.model, None), origin_of(weights)
-        if is_file(weights) and _holds_whole_model(weights):
-            weights = keras.saving.load_model(weights, compile=False)  # safe mode: no stored code runs
-        if isinstance(weights, keras.Model):
-            self.model = _feature_extractor(weights, size)
-        elif application is None:
-            raise WeightsError("keras:custom has no architecture of its own: pass a whole model, saved as .keras")
         else:
-            keras.utils.set_random_seed(seed)
-            self.model = _built(application, architecture, weights, size or 224, offline)
-        if architecture.cut:
-            self.model = cut_model(self.model, architecture.cut)
-        self.info = BackboneInfo(name, self.model.input_shape[1], _normalisation(application), origin, "unstated")
-        if origin == RANDOM:
+            self._build_application(request)
+        if self.info.origin == RANDOM:
             self._settle_batch_norms()
+
+    def _take_whole_model(self, whole: Any, request: Request) -> None:
+        height, width, channels = _input_shape(whole)
+        shape = request.fixed_shape((height, width))
+        if request.classifier and len(whole.outputs) > 1:
+            raise WeightsError("the model has several outputs: save keras.Model(model.input, THE_CLASS_SCORES)")
+        flat = keras_surgery.flattened(whole, (*shape, channels))
+        normalisation = NORMALISATIONS["raw"]
+        if request.architecture.model != CUSTOM:
+            application = find_application(request.architecture.model)
+            if not keras_surgery.scales_its_input(flat):
+                normalisation = normalisation_of(application)
+        self.info = request.info(shape, normalisation.for_channels(channels))
+        if request.classifier:
+            self.model, self.last_layer = keras_surgery.split_classifier(flat)
+        elif request.architecture.cut:
+            self.model = keras_surgery.cut_model(flat, request.architecture.cut)
+        else:
+            self.model = keras_surgery.without_classifier(flat)
+
+    def _build_application(self, request: Request) -> None:
+        built = build_application(request)
+        self.model = built.model
+        self.info = replace(request.info(self.model.input_shape[1:3], built.normalisation), origin=built.origin)
+        if request.architecture.cut:
+            flat = keras_surgery.flattened(self.model, self.model.input_shape[1:])
+            self.model = keras_surgery.cut_model(flat, request.architecture.cut)
 
     def _settle_batch_norms(self) -> None:
         """With their initial statistics, a deep network's features would vanish."""
@@ -65,13 +82,13 @@ class KerasModel(SourceModel):
         }
         for layer in norms:
             layer.momentum = 0.0
-        self.model(self.info.normalisation(sample_pixels(self.info.size)), training=True)
+        self.model(self.info.normalisation(sample_inputs(self.info.shape)), training=True)
         for layer, momentum in norms.items():
             layer.momentum = momentum
 
     @functools.cached_property
     def _traced(self) -> Any:
-        signature = [tf.TensorSpec((None, self.info.size, self.info.size, 3))]
+        signature = [tf.TensorSpec(self.model.input_shape)]
         return tf.function(
             lambda values: self.model(values, training=False), input_signature=signature, autograph=False
         )
@@ -95,10 +112,14 @@ class KerasModel(SourceModel):
 
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
         normalisation = self.info.normalisation
-        signature = [tf.TensorSpec((1, self.info.size, self.info.size, 3), input_dtype, "image")]
+        signature = [tf.TensorSpec((1, *self.info.shape, 3), input_dtype, "image")]
 
         def whole(image: Any) -> Any:
-            values = (tf.cast(image, tf.float32) - normalisation.mean) * [1 / value for value in normalisation.std]
+            pixels = tf.cast(image, tf.float32)
+            if normalisation.grey:
+                mixed = tf.nn.conv2d(pixels, normalisation.matrix()[None, None], 1, "VALID")
+                return self.model(mixed + normalisation.offset(), training=False)
+            values = (pixels - normalisation.mean) * [1 / value for value in normalisation.std]
             return self.model(values[..., ::-1] if normalisation.bgr else values, training=False)
 
         function = tf.function(whole, input_signature=signature, autograph=False)
@@ -106,9 +127,8 @@ class KerasModel(SourceModel):
             import tf2onnx
 
             handlers: dict[str, Any] = {"Erfc": (_erfc_as_erf, [])}
-            return canonical_onnx(
-                tf2onnx.convert.from_function(function, signature, 17, custom_op_handlers=handlers)[0]
-            )
+            exported, _ = tf2onnx.convert.from_function(function, signature, opset=17, custom_op_handlers=handlers)
+            return canonical_onnx(exported)
         archive = keras.export.ExportArchive()
         archive.track(self.model)
         archive.add_endpoint("serving_default", whole, signature)
@@ -142,59 +162,16 @@ def _erfc_as_erf(graph: Any, node: Any, *_: Any) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def _holds_whole_model(path: Any) -> bool:
-    if zipfile.is_zipfile(path):
-        return True
-    with h5py.File(path) as file:
-        return "model_config" in file.attrs
-
-
-def _built(application: Any, architecture: Architecture, weights: Any, size: int, offline: bool) -> Any:
-    # NASNet's layers depend on the input's shape, so that is always explicit.
-    build = functools.partial(application, include_top=False, pooling="avg", input_shape=(size, size, 3))
-    if weights is None:
-        weights = find_asset(architecture.file, Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser() / "models")
-    if weights is not None:
-        model = build(weights=None)
-        if is_file(weights):
-            model.load_weights(weights)
-        return model
-    source = f"Keras Applications ({architecture.model})"
-    if offline:
-        raise unavailable(architecture.file, source, None)
-    try:
-        return build(weights="imagenet")
-    except Exception as error:  # Keras raises a bare Exception for a failed download
-        raise WeightsError(f"{unavailable(architecture.file, source, error)}, or pass --weights") from error
-
-
-def _feature_extractor(model: Any, size: int) -> Any:
-    """The model as it is if it returns features, pooled if it returns a map, and without a final classifier."""
-    model = keras.Model(model.inputs[0], model.outputs[0])
-    last = model.layers[-1]
-    if isinstance(last, keras.layers.Dense) and last.activation.__name__ in ("softmax", "sigmoid"):
-        model = keras.Model(model.inputs[0], last.input)
-    height, width, channels = model.input_shape[1:]
-    size = size or height or 224
-    if {height, width} - {None, size} or channels != 3:
+def _input_shape(model: Any) -> tuple[int | None, int | None, int]:
+    """The height, width and channels that a user's model takes, if it can serve at all."""
+    if not keras_surgery.is_graph(model) or not model.built:
         raise WeightsError(
-            f"the model takes {height} x {width} x {channels}, not {size} x {size} x 3: pass --set size={height}"
+            "the model is a subclass, or has no input yet: save it with model.export(FOLDER) and give that folder"
         )
-    twin = keras.models.clone_model(model, keras.Input((size, size, 3)))
-    twin.set_weights(model.get_weights())
-    if len(twin.output_shape) == 4:
-        return keras.Model(twin.inputs[0], keras.layers.GlobalAveragePooling2D()(twin.outputs[0]))
-    return twin
-
-
-def _normalisation(application: Any) -> Normalisation:
-    """Read off the application's own preprocess_input, from what it does to black and to pure red, green and blue."""
-    if application is None:
-        return Normalisation([0.0] * 3, [1.0] * 3)
-    colours = np.vstack([np.zeros(3), 255 * np.eye(3)])[None, None]
-    black, *primaries = np.asarray(sys.modules[application.__module__].preprocess_input(colours))[0, 0]
-    slopes = (np.array(primaries) - black) / 255
-    bgr = bool(slopes[0, 0] == 0)
-    if bgr:
-        slopes, black = slopes[:, ::-1], black[::-1]
-    return Normalisation((-black / slopes.diagonal()).round(4).tolist(), (1 / slopes.diagonal()).round(4).tolist(), bgr)
+    shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
+    if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
+        raise WeightsError(
+            f"the model takes {' and '.join(map(str, shapes))}: give one that takes one picture, "
+            "as (height, width, 3) or (height, width, 1)"
+        )
+    return shapes[0]

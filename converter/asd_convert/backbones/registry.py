@@ -7,6 +7,14 @@ from dataclasses import dataclass, replace
 
 from asd_convert.errors import RecipeError, suggestion
 
+# Each framework's SourceModel, by name, so that a framework loads only when it is used.
+ADAPTERS = {
+    "timm": "asd_convert.backbones.timm_model:TimmModel",
+    "torchvision": "asd_convert.backbones.torchvision_model:TorchvisionModel",
+    "keras": "asd_convert.backbones.keras_model:KerasModel",
+}
+CUSTOM = "custom"  # in place of a model's name, where the file holds the architecture
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -33,16 +41,15 @@ class Cut:
 
 @dataclass(frozen=True)
 class Architecture:
-    framework: str  # "timm" or "keras"
+    framework: str  # a key of ADAPTERS
     model: str  # its name there
     size: int = 0  # 0: the model's own
     sha256: str = ""  # of timm's weights; Keras pins its own
-    file: str = ""  # what Keras calls its download
     cut: Cut | None = None
 
 
 BACKBONES = {
-    "nasnet-mobile": Architecture("keras", "NASNetMobile", 224, file="nasnet_mobile_no_top.h5"),
+    "nasnet-mobile": Architecture("keras", "NASNetMobile", 224),
     "mobilenetv2": Architecture(
         "timm", "mobilenetv2_100.ra_in1k", 224, "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e"
     ),
@@ -61,17 +68,13 @@ BACKBONES = {
     "densenet121": Architecture(
         "timm", "densenet121.ra_in1k", 224, "eae900d8ae5b3716efa7f443fcc692aeb5a7f01f72581835c03c8c495f9eda10"
     ),
-    "resnet50v2": Architecture(
-        "keras", "ResNet50V2", 224, file="resnet50v2_weights_tf_dim_ordering_tf_kernels_notop.h5"
-    ),
-    "inceptionv3": Architecture(
-        "keras", "InceptionV3", 224, file="inception_v3_weights_tf_dim_ordering_tf_kernels_notop.h5"
-    ),
+    "resnet50v2": Architecture("keras", "ResNet50V2", 224),
+    "inceptionv3": Architecture("keras", "InceptionV3", 224),
 }
 
 
 def find_architecture(name: str) -> Architecture:
-    """`name` is a row of the table, `timm:NAME` or `keras:NAME`, optionally followed by `@STAGE` or `@STAGE/GRID`."""
+    """`name` is a row of the table or `FRAMEWORK:NAME`, optionally followed by `@STAGE` or `@STAGE/GRID`."""
     whole, is_cut, ending = name.partition("@")
     architecture = _whole_architecture(whole)
     if not is_cut:
@@ -85,10 +88,9 @@ def find_architecture(name: str) -> Architecture:
 
 def _whole_architecture(name: str) -> Architecture:
     framework, _, model = name.partition(":")
-    if framework in ("timm", "keras") and model:
-        return Architecture(framework, model, file=f"{model}.weights.h5")
+    if framework in ADAPTERS and model:
+        return Architecture(framework, model)
     if name not in BACKBONES:
-        raise RecipeError(
-            f"the backbone {name!r} is unknown: {suggestion(name, [*BACKBONES, 'timm:NAME', 'keras:NAME'])}"
-        )
+        known = [*BACKBONES, "timm:NAME", "keras:NAME", "torchvision:NAME"]
+        raise RecipeError(f"the backbone {name!r} is unknown: {suggestion(name, known)}")
     return BACKBONES[name]

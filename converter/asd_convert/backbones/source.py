@@ -2,41 +2,109 @@
 
 from __future__ import annotations
 
+import importlib
+import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asd_convert.backbones.base import BackboneInfo, Normalisation, SourceModel
-from asd_convert.backbones.registry import find_architecture
-from asd_convert.backbones.weights import is_file, weights_key
+from asd_convert.backbones.base import BackboneInfo, Request, SourceModel
+from asd_convert.backbones.normalisation import Normalisation, Preprocessing
+from asd_convert.backbones.registry import ADAPTERS, CUSTOM, find_architecture
+from asd_convert.backbones.weights import framework_of, is_file, origin_of, weights_key
 from asd_convert.errors import WeightsError
-from asd_convert.support.lazy import LazyModule
 from asd_runtime.errors import AsdError, brief
 
-if TYPE_CHECKING:
-    from asd_convert.backbones import keras_model, timm_model
-else:
-    keras_model = LazyModule("asd_convert.backbones.keras_model")
-    timm_model = LazyModule("asd_convert.backbones.timm_model")
+__all__ = [
+    "BackboneInfo",
+    "Normalisation",
+    "Preprocessing",
+    "SourceModel",
+    "is_file",
+    "load_source",
+    "restore_source",
+    "weights_key",
+]
 
-__all__ = ["BackboneInfo", "Normalisation", "SourceModel", "is_file", "load_source", "weights_key"]
 
+def load_source(
+    name: str,
+    weights: Any = None,
+    *,
+    size: int = 0,
+    width: int = 0,
+    seed: int = 0,
+    offline: bool = False,
+    preprocessing: Preprocessing | None = None,
+    classifier: bool = False,
+) -> SourceModel:
+    """A backbone in its own framework, without its classifier.
 
-def load_source(name: str, weights: Any = None, *, size: int = 0, seed: int = 0, offline: bool = False) -> SourceModel:
-    """`weights`: None for the pretrained ones, "random", a file, or a live torch or Keras model."""
+    Args:
+        name: A row of `BACKBONES` or `FRAMEWORK:NAME`, optionally cut as `NAME@STAGE` or `NAME@STAGE/GRID`.
+        weights: None for the pretrained ones, "random", a file, or a live torch or Keras model.
+        size: The input's height, and its width unless `width` is given. 0 takes the model's own.
+        width: The width of an input that is not square.
+        seed: Of random weights.
+        offline: Fail instead of downloading.
+        preprocessing: Changes to the model's own normalisation.
+        classifier: The weights are a whole classifier's. Its last layer is kept, as the result's `last_layer`.
+    """
     architecture = find_architecture(name)
     weights_key(weights)
-    if architecture.framework == "timm" and is_file(weights) and Path(weights).suffix.lower() in (".keras", ".h5"):
-        raise WeightsError(
-            f"{weights} is a Keras file, but {name} is timm's: name the backbone keras:NAME or keras:custom"
-        )
+    if origin_of(weights) == "user":
+        _check_framework(name, architecture.framework, weights)
+    request = Request(
+        name=name,
+        architecture=architecture,
+        weights=weights,
+        size=size or architecture.size,
+        width=width,
+        seed=seed,
+        offline=offline,
+        classifier=classifier,
+    )
+    source = _open(request)
+    if preprocessing:
+        source.info = replace(source.info, normalisation=preprocessing.applied_to(source.info.normalisation))
+    return source
+
+
+def restore_source(info: BackboneInfo, suffix: str, content: bytes) -> SourceModel:
+    """The model that was stored, exactly: nothing more is dropped from it.
+
+    Args:
+        info: The stored model's `info`.
+        suffix: Its `suffix`.
+        content: What its `serialize` gave, in this release or an earlier one.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"weights{suffix}")
+        path.write_bytes(content)
+        source = _open(Request(info.name, find_architecture(info.name), path, info.size, info.width, stored=info))
+    source.info = info
+    return source
+
+
+def _open(request: Request) -> SourceModel:
+    module, adapter = ADAPTERS[request.architecture.framework].split(":")
     try:
-        if architecture.framework == "keras":
-            return keras_model.KerasModel(name, architecture, weights, size or architecture.size, seed, offline)
-        return timm_model.TimmModel(name, architecture, weights, size or architecture.size, seed, offline)
-    except (AsdError, ImportError):
+        return getattr(importlib.import_module(module), adapter)(request)
+    except (AsdError, ImportError):  # a missing framework is reported with the extra that has it
         raise
     except Exception as error:  # each framework and file format has its own kinds
-        what = weights if is_file(weights) else "the weights"
+        what = request.weights if is_file(request.weights) else "the weights"
         raise WeightsError(
-            f"cannot load {what} as {name} ({brief(error)}): give weights of that architecture"
+            f"cannot load {what} as {request.name} ({brief(error)}): give weights of that architecture"
         ) from error
+
+
+def _check_framework(name: str, framework: str, weights: Any) -> None:
+    found = framework_of(weights)
+    if found == framework or (found == "torch" and framework in ("timm", "torchvision")):
+        return
+    if found == "torch" and is_file(weights) and Path(weights).suffix.lower() not in (".pt", ".pth", ".safetensors"):
+        return  # an unknown suffix says nothing
+    what = weights if is_file(weights) else "the model"
+    remedy = "timm:NAME or torchvision:NAME" if found == "torch" else f"{found}:{CUSTOM}"
+    raise WeightsError(f"{what} is for {found}, but {name} is for {framework}: name the backbone {remedy}")

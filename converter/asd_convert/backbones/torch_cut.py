@@ -53,9 +53,9 @@ class CutTransformer(CutNetwork):
         return self.network.forward_features(pictures)
 
 
-def cut_network(network: Any, cut: Cut, size: tuple[int, int]) -> CutNetwork:
-    """Cut `network` in place. `size` is the pictures' height and width."""
-    example = torch.zeros(1, 3, *size)
+def cut_network(network: Any, cut: Cut, shape: tuple[int, int, int]) -> CutNetwork:
+    """Cut `network` in place. `shape` is the channels, height and width of its input."""
+    example = torch.zeros(1, *shape)
     network.eval()
     module: CutNetwork
     if isinstance(network, VisionTransformer):
