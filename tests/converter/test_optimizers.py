@@ -40,7 +40,7 @@ def test_the_population_shrinks_and_recovers():
 def test_a_dask_cluster_takes_the_candidates_over_and_finds_the_same(tmp_path):
     from distributed import LocalCluster
 
-    from asd_convert.cli.commands import _cluster
+    from asd_convert.cli.building import cluster as use_cluster
 
     def fitness(point):
         (tmp_path / str(os.getpid())).touch()
@@ -51,7 +51,7 @@ def test_a_dask_cluster_takes_the_candidates_over_and_finds_the_same(tmp_path):
     tuning = ("hkelm", EnsembleSettings(budget=8), Table({"x": features}, rows % 2, ["a", "b"], rows % 3 == 0, rows), 0)
     with (
         LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster,
-        _cluster(cluster.scheduler_address),
+        use_cluster(cluster.scheduler_address),
     ):
         remote = porcupine_search(fitness, 3, 20, 6, np.random.default_rng(0))[1], tune(*tuning)[0]
     assert {path.name for path in tmp_path.iterdir()} - {str(os.getpid())}

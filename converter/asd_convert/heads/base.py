@@ -9,6 +9,7 @@ import numpy as np
 
 from asd_runtime.arrays import Array
 from asd_runtime.heads import HeadSpec
+from asd_runtime.heads.base import end_to_end
 
 Streams = Literal["pixels", "landmarks", "both"]
 Notes = dict[str, float | dict[str, float]]  # figures by name, or by classifier and name
@@ -54,10 +55,13 @@ class Table:
         first_rows = np.unique(self.photos, return_index=True)[1]
         return np.isin(np.arange(len(self.photos)), first_rows)
 
+    @property
+    def photo_count(self) -> int:
+        return len(np.unique(self.photos))
+
     def end_to_end(self) -> Array:
         """All inputs as one [rows, width] array. A single input is not copied."""
-        inputs = list(self.inputs.values())
-        return inputs[0] if len(inputs) == 1 else np.concatenate(inputs, 1)
+        return end_to_end(self.inputs)
 
     def class_weights(self) -> Array:
         return class_weights(self.labels, len(self.classes))

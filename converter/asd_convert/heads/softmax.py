@@ -97,7 +97,7 @@ class _Regression:
         self.width = self._features.shape[1]
         self._labels = table.labels
         self._targets = np.eye(len(table.classes), dtype=np.float32)[table.labels, None]
-        self._photos_per_row = table.originals.mean()
+        self._photos_per_row = table.photo_count / len(table.labels)
         scales = standardiser("x", self._features, floor=1)
         self._mean = scales["x.mean"].astype(np.float64)
         self._scale = scales["x.scale"].astype(np.float64)

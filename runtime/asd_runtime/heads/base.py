@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from asd_runtime.arrays import Array, softmax
 
 Arrays = Mapping[str, Array]
 Options = Mapping[str, str | float | int]
+_Value = TypeVar("_Value")
 _LEAST_LEAD = 1e-3  # of the label's logit: enough to survive rounding to float32
 
 
@@ -18,6 +19,11 @@ class Verdict(NamedTuple):
     scores: Array  # [photos, classes]
     labels: Array  # [photos], as class indices
     evidence: Array  # [photos, any]: the continuous values behind the scores
+
+
+def below(named: Mapping[str, _Value], prefix: str) -> dict[str, _Value]:
+    """The entries whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
 
 
 def end_to_end(inputs: Arrays) -> Array:

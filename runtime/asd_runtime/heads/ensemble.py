@@ -75,10 +75,15 @@ def hybrid_kernel(
     return alpha * np.exp((dots - squares / 2) / sigma**2) + (1 - alpha) * whole_power(dots + offset, int(degree))
 
 
+def hkelm_points(arrays: Arrays, features: Array) -> Array:
+    """The features, as the kernel compares them with the centres."""
+    return unit_length(features) if arrays["hkelm.unit_length"] else features
+
+
 def hkelm(arrays: Arrays, features: Array) -> Array:
     """It computes as precisely as its weights are stored."""
     weights = arrays["hkelm.weights"]
-    values = unit_length(features) if arrays["hkelm.unit_length"] else features
+    values = hkelm_points(arrays, features)
     dots = (values @ arrays["hkelm.centres"].T).astype(weights.dtype)
     squares = square_norms(values.astype(weights.dtype)) + arrays["hkelm.square_norms"]
     return hybrid_kernel(dots, squares, *arrays["hkelm.kernel"].tolist()) @ weights

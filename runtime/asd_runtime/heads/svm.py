@@ -6,22 +6,22 @@ import functools
 
 import numpy as np
 
-from asd_runtime.arrays import Array, relu, sigmoid, softmax
+from asd_runtime.arrays import Array, softmax
 from asd_runtime.heads.base import (
     Arrays,
     Options,
     Verdict,
     calibrated,
-    dense,
-    end_to_end,
     one_hot,
     standardised,
     whole_power,
 )
+from asd_runtime.heads.features import joined as joined
+from asd_runtime.heads.features import transformed
 
 
 def score(arrays: Arrays, inputs: Arrays, options: Options) -> Verdict:
-    decisions = decision_values(arrays, inputs, options)
+    decisions = decision_values(arrays, joined(arrays, inputs), options)
     if "temperature" in arrays:
         margins, labels = margins_and_labels(arrays, decisions)
         scores = calibrated(arrays, margins, labels)
@@ -31,44 +31,34 @@ def score(arrays: Arrays, inputs: Arrays, options: Options) -> Verdict:
     return Verdict(scores, labels, decisions.reshape(len(scores), -1))
 
 
-def joined(arrays: Arrays, inputs: Arrays) -> Array:
-    """The inputs as one vector: fused if the arrays hold a fusion, or else end to end."""
-    if "fusion.first.weight" not in arrays:
-        return end_to_end(inputs)
-    first, second = inputs.values()
-    first = dense(arrays, "fusion.first", first)
-    second = dense(arrays, "fusion.second", second)
-    both = first + second
-    local = dense(arrays, "fusion.local_out", relu(dense(arrays, "fusion.local_in", both)))
-    whole = dense(arrays, "fusion.whole_out", relu(dense(arrays, "fusion.whole_in", both)))
-    return first + sigmoid(local + whole) * (second - first)
+def prepared(arrays: Arrays, features: Array) -> Array:
+    """The joined features, as the kernel compares them with the support vectors."""
+    return standardised(arrays, "svm", transformed(arrays, features))
 
 
-def prepared(arrays: Arrays, inputs: Arrays) -> Array:
-    """The vector that the kernel compares with the support vectors."""
-    return standardised(arrays, "svm", joined(arrays, inputs))
-
-
-def decision_values(arrays: Arrays, inputs: Arrays, options: Options) -> Array:
+def decision_values(arrays: Arrays, features: Array, options: Options) -> Array:
     """[photos, members, pairs of classes]. A positive value speaks for the pair's first class."""
-    kernel = kernel_values(arrays, prepared(arrays, inputs), options)
-    return (kernel @ arrays["svm.coefficients"].transpose(0, 2, 1)).transpose(1, 0, 2) + arrays["svm.intercepts"]
-
-
-def kernel_values(arrays: Arrays, features: Array, options: Options) -> Array:
-    """[members, photos, support vectors]. Members that see the same features with the same gamma share one row."""
-    weighted = features * arrays["svm.feature_counts"][:, None]
+    points = prepared(arrays, features)
+    # Members that see the same features with the same gamma share one row of kernel values.
+    weighted = points * arrays["svm.feature_counts"][:, None]
     dots = weighted @ arrays["svm.support_vectors"].T
-    gamma = arrays["svm.gamma"][:, None, None]
+    squares: Array | float = 0.0
+    if options["kernel"] == "rbf":
+        squares = (weighted * points).sum(-1, keepdims=True) + arrays["svm.square_norms"][:, None]
+    values = kernel(options, arrays["svm.gamma"][:, None, None], dots, squares)
+    return (values @ arrays["svm.coefficients"].transpose(0, 2, 1)).transpose(1, 0, 2) + arrays["svm.intercepts"]
+
+
+def kernel(options: Options, gamma: Array | float, dots: Array, squares: Array | float) -> Array:
+    """From two vectors' dot product and the sum of their squared lengths."""
     match options["kernel"]:
         case "linear":
             return dots
         case "poly":
-            return whole_power(gamma * dots + options["coef0"], int(options["degree"]))
+            return whole_power(gamma * dots + float(options["coef0"]), int(options["degree"]))
         case "sigmoid":
-            return np.tanh(gamma * dots + options["coef0"])
+            return np.tanh(gamma * dots + float(options["coef0"]))
         case "rbf":
-            squares = (weighted * features).sum(-1, keepdims=True) + arrays["svm.square_norms"][:, None]
             return np.exp(gamma * (2 * dots - squares))
         case unknown:
             raise ValueError(f"unknown kernel {unknown}")

@@ -17,7 +17,7 @@ def hkelm_arrays(centres: Array, weights: Array, parameters: list[float], *, uni
     """`parameters` are alpha, sigma, the polynomial's offset and its degree."""
     return {
         "hkelm.centres": centres,
-        "hkelm.square_norms": (centres.astype(np.float64) ** 2).sum(1),
+        "hkelm.square_norms": (centres.astype(np.float64) ** 2).sum(1).astype(weights.dtype),
         "hkelm.weights": weights,
         "hkelm.kernel": np.array(parameters, np.float64),
         "hkelm.unit_length": np.array(unit),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import log_softmax
@@ -13,6 +14,7 @@ from asd_convert.heads.ensemble.arrays import ensemble_spec
 from asd_convert.heads.ensemble.combine import fit_meta, vote_weights
 from asd_convert.heads.ensemble.member import Hyperparameters, Task
 from asd_convert.heads.ensemble.optimizers import SEARCHES
+from asd_convert.heads.ensemble.private import private_hkelm
 from asd_convert.heads.ensemble.settings import EnsembleSettings
 from asd_convert.heads.temperature import fit_temperature, temperature_array
 from asd_convert.support.progress import log
@@ -31,20 +33,21 @@ def fit(settings: EnsembleSettings, table: Table, seed: int) -> Fitted:
     opinions = []
     for name in settings.members:
         chosen = tune(name, settings, table, seed)[0]
-        member = _fit_member(name, settings, chosen, table[~table.valid], seed)
+        member = _fit_private(name, settings, chosen, table[~table.valid], seed)
         logits = _logits(name, member, table[table.valid])
         temperature = fit_temperature(logits, truth)
         opinions.append(softmax(logits / temperature))
         notes[name] = chosen | {"validation_accuracy": round(float(np.mean(logits.argmax(1) == truth)), 4)}
         if not table.trained_on_rows:
-            member = _fit_member(name, settings, chosen, table, seed)
+            member = _fit_private(name, settings, chosen, table, seed)
         arrays |= member | {key: member[key] / temperature for key in _MEMBERS[name].output_arrays}
     stacked = np.stack(opinions, 1)
     arrays |= fit_meta(stacked, truth) if settings.combine == "meta" else vote_weights(stacked, truth)
     originals = table.originals[table.valid]
     scores = ensemble.combined(arrays, stacked[originals], settings.combine)
     arrays |= temperature_array(log_of(scores), truth[originals])
-    return Fitted(ensemble_spec(list(table.inputs), ",".join(settings.members), settings.combine), arrays, notes)
+    spec = ensemble_spec(list(table.inputs), ",".join(settings.members), settings.combine)
+    return Fitted(replace(spec, options=spec.options | {"vectors": "synthetic"}), arrays, notes)
 
 
 def tune(name: str, settings: EnsembleSettings, table: Table, seed: int) -> tuple[Hyperparameters, float]:
@@ -73,6 +76,13 @@ def _fit_member(
     scales = standardiser("features", features, floor=2)
     task = Task(standardised(scales, "features", features), table.labels, len(table.classes), settings, seed)
     return scales | _MEMBERS[name].fit(task, chosen)
+
+
+def _fit_private(
+    name: str, settings: EnsembleSettings, chosen: Hyperparameters, table: Table, seed: int
+) -> dict[str, Array]:
+    member = _fit_member(name, settings, chosen, table, seed)
+    return private_hkelm(member, table.photo_count) if name == "hkelm" else member
 
 
 def _logits(name: str, member: dict[str, Array], table: Table) -> Array:

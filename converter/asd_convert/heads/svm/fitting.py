@@ -11,12 +11,14 @@ from sklearn.svm import SVC
 
 from asd_convert.heads.base import Fitted, Table, standardiser
 from asd_convert.heads.svm.arrays import svm_head
+from asd_convert.heads.svm.private import private_svm
 from asd_convert.heads.svm.settings import SvmSettings
 from asd_convert.heads.temperature import temperature_array
 from asd_convert.support.lazy import LazyModule
 from asd_convert.support.progress import log
 from asd_runtime.heads import svm
 from asd_runtime.heads.base import standardised
+from asd_runtime.heads.features import joined
 from asd_runtime.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -28,23 +30,27 @@ _RULE = "the class with most of the members' votes, ties going to the larger mar
 
 
 def fit(settings: SvmSettings, table: Table, seed: int) -> Fitted:
-    head = _fit_votes(settings, table[~table.valid], seed)
+    head = _fit_private(settings, table[~table.valid], seed)
     valid = table[table.valid & table.originals]
-    decisions = svm.decision_values(head.arrays, valid.inputs, head.spec.options)
+    decisions = svm.decision_values(head.arrays, joined(head.arrays, valid.inputs), head.spec.options)
     margins, labels = svm.margins_and_labels(head.arrays, decisions)
     temperature = temperature_array(margins, valid.labels, labels)
     if not table.trained_on_rows:
-        head = _fit_votes(settings, table, seed)
+        head = _fit_private(settings, table, seed)
     spec = replace(head.spec, scores="probabilities", rule=_RULE)
     return Fitted(spec, head.arrays | temperature, head.notes)
 
 
-def _fit_votes(settings: SvmSettings, table: Table, seed: int) -> Fitted:
+def _fit_private(settings: SvmSettings, table: Table, seed: int) -> Fitted:
+    return private_svm(fit_exact(settings, table, seed), table.photo_count)
+
+
+def fit_exact(settings: SvmSettings, table: Table, seed: int) -> Fitted:
     """The exact head, whose support vectors are training rows."""
     arrays = {}
     if settings.fusion == "attention":
         arrays = fusion.fit_fusion(table, settings.fusion_width, settings.fusion_epochs, seed)
-    features = svm.joined(arrays, table.inputs)
+    features = joined(arrays, table.inputs)
     arrays |= standardiser("svm", features)
     log.info("fitting %d SVMs on %d rows", settings.members, len(features))
     model = SVC(C=settings.c, kernel=settings.kernel, degree=settings.degree, coef0=settings.coef0)
