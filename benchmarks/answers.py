@@ -27,7 +27,7 @@ class Answer:
 class Accuracy:
     photos: int
     value: float
-    low: float  # Wilson's 95% interval
+    low: float  # of the 95% interval
     high: float
 
     @classmethod

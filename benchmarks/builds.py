@@ -15,6 +15,7 @@ from typing import Any
 
 import asd_runtime
 from asd_convert.data.dataset import read_samples
+from asd_runtime.about import GateReport
 from asd_runtime.threads import usable_cores
 from benchmarks import photos
 from benchmarks.answers import Accuracy, Answer, Answers, judge
@@ -38,17 +39,9 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Gate:
-    agreement: float
-    originals: int
-    feature_error: float  # of the worst backbone
-    leak_auc: float | None
-
-
-@dataclass(frozen=True)
 class Built:
     cost: Cost
-    gate: Gate
+    gate: GateReport
     answers: Answers
     bytes: int
     resident_bytes: int
@@ -84,10 +77,9 @@ class Build:
         with asd_runtime.load(self.bundle, 1) as model:
             about = model.manifest.about
             assert about.gate is not None
-            errors = [about.gate.feature_errors[role] for role in about.backbones]
             return Built(
                 cost=cost,
-                gate=Gate(about.gate.agreement, about.gate.originals, max(errors), None),
+                gate=about.gate,
                 answers=judge(lambda content: _answer(model, content), photos.labelled("test")),
                 bytes=self.bundle.stat().st_size,
                 resident_bytes=self._resident_bytes(),

@@ -40,7 +40,7 @@ def write_page(results: Results, folder: Path) -> None:
         versions=", ".join(f"{name} {version}" for name, version in versions.items()),
         crops=crops,
         search=search,
-        not_run=[step.name for step in all_steps() if not is_done(step.name)],
+        not_run=list(dict.fromkeys(step.topic or f"`{step.name}`" for step in all_steps() if not is_done(step.name))),
     )
     (folder / "performance.md").write_text(page, encoding="utf-8")
 

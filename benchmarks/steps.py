@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from asd_convert.support.lazy import LazyModule
@@ -27,11 +27,14 @@ class Step:
     needs: tuple[str, ...] = ()
     alone: bool = False  # it is timed, so it gets every core
     optional: bool = False  # it runs only when asked for
+    topic: str = ""  # what the page says was not run, if the name will not do
 
 
 def all_steps() -> list[Step]:
     lite = [recipe for recipe in builds.RECIPES if recipe.endswith("-lite")]
     published = [recipe.removesuffix("-lite") for recipe in lite]
+    tenfold = Build("compact", photos=10 * builds.MANY_PHOTOS)
+    nasnet = backbones.NASNET
     return [
         _build(Build("compact", photos=builds.MANY_PHOTOS), alone=True),
         _build(Build("compact")),
@@ -47,29 +50,33 @@ def all_steps() -> list[Step]:
         *(_ours(backbone, file_format) for backbone in backbones.PRETRAINED for file_format in builds.FORMATS),
         *(_build(Build(recipe, "onnx")) for recipe in (*lite, *published)),
         Step(search.STEP, search.prepare),
-        _build(Build("compact", photos=10 * builds.MANY_PHOTOS), alone=True, optional=True),
-        _stock(backbones.NASNET, optional=True),
-        *(_ours(backbones.NASNET, file_format, optional=True) for file_format in builds.FORMATS),
-        *map(_openvino, backbones.ALL),
+        *_optional("the build on ten times the photos", _build(tenfold, alone=True)),
+        *_optional("NASNetMobile", _stock(nasnet), *(_ours(nasnet, file_format) for file_format in builds.FORMATS)),
+        *_optional("OpenVINO", *map(_openvino, backbones.PRETRAINED)),
+        *_optional("NASNetMobile", _openvino(nasnet)),
     ]
 
 
-def _build(build: Build, *, alone: bool = False, optional: bool = False) -> Step:
+def _optional(topic: str, *steps: Step) -> list[Step]:
+    return [replace(step, optional=True, topic=topic) for step in steps]
+
+
+def _build(build: Build, *, alone: bool = False) -> Step:
     needs = () if build == build.in_tflite else (build.in_tflite.step,)
-    return Step(build.step, build.prepare, needs, alone, optional)
+    return Step(build.step, build.prepare, needs, alone)
 
 
-def _stock(backbone: Backbone, *, optional: bool = False) -> Step:
-    return Step(backbone.stock_step, backbone.prepare_stock, (crops.STEP,), optional=optional)
+def _stock(backbone: Backbone) -> Step:
+    return Step(backbone.stock_step, backbone.prepare_stock, (crops.STEP,))
 
 
 def _openvino(backbone: Backbone) -> Step:
-    return Step(backbone.openvino_step, backbone.prepare_openvino, (backbone.stock_step,), optional=True)
+    return Step(backbone.openvino_step, backbone.prepare_openvino, (backbone.stock_step,))
 
 
-def _ours(backbone: Backbone, file_format: str, *, optional: bool = False) -> Step:
+def _ours(backbone: Backbone, file_format: str) -> Step:
     make = functools.partial(backbone.prepare_ours, file_format)
-    return Step(backbone.our_step(file_format), make, (crops.STEP,), optional=optional)
+    return Step(backbone.our_step(file_format), make, (crops.STEP,))
 
 
 if __name__ == "__main__":  # one step, in the process that `prepare` starts for it

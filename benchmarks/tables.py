@@ -103,13 +103,16 @@ def steadiness(results: Results) -> Rows:
 def gates(results: Results) -> Rows:
     for build in builds.prepared_builds():
         if built := results.built(build):
+            gate = built.gate
+            low, high = gate.agreement_interval or (0, 1)
             yield {
                 "recipe": f"`{build.recipe}`",
                 "format": build.file_format,
                 "multiply-adds in INT8": f"{built.int8_share:.0%}",
-                "agreement": f"{built.gate.agreement:.1%} of {built.gate.originals}",
-                "feature error": _decimal(built.gate.feature_error),
-                "leak attack's AUC": _decimal(built.gate.leak_auc, 2),
+                "agreement": with_interval(Accuracy(gate.photos, gate.agreement, low, high)),
+                "originals that agree": f"{gate.originals_agreeing} of {gate.originals}",
+                "feature error": _decimal(max(gate.feature_errors.values())),
+                "leak attack's AUC": _decimal(None, 2),
             }
 
 
