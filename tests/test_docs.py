@@ -11,7 +11,7 @@ import asd_convert.cli
 import asd_runtime.cli
 from asd_convert.backbones.registry import BACKBONES
 from asd_convert.conversion.targets import TARGETS
-from asd_convert.heads import KINDS, head_module
+from asd_convert.heads import HEADS
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.recipes.recipe_file import _hints, load_recipe
 from tests.support import ROOT, run
@@ -32,7 +32,7 @@ def test_every_command_parses_and_its_settings_exist():
 
 def test_every_setting_backbone_and_target_is_documented():
     keys = [key for key, _ in _hints(Recipe)] + [
-        key for kind in KINDS for key in typing.get_type_hints(head_module(kind).Settings)
+        key for head in HEADS.values() for key in typing.get_type_hints(head.settings)
     ]
     names = [key.removeprefix("filters.") for key in keys] + [*BACKBONES, *TARGETS]
     assert [name for name in names if not re.search(rf"[`.]{re.escape(name)}`", TEXT)] == []
@@ -55,4 +55,4 @@ def test_the_runtime_and_recipe_snippets_run(bundle, photo, tmp_path):
     for snippet in re.findall(r"```python\n(import asd_runtime.*?)```", TEXT, re.S):
         assert "smiling" in run("python", "-c", snippet, cwd=photo.parent).stdout
     (tmp_path / "recipe.toml").write_text(re.search(r"```toml\n(.*?)```", TEXT, re.S)[1])
-    assert load_recipe(tmp_path / "recipe.toml").head["budget"] == 40
+    assert load_recipe(tmp_path / "recipe.toml").head.budget == 40

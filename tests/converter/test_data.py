@@ -149,8 +149,8 @@ def test_settings_may_be_short_and_are_typed():
         "none",
         ["median", "log"],
     )
-    assert (recipe.head["c"], recipe.filters.gabor.gain, recipe.training.fine_tune) == (2.0, 3.0, 2)
-    assert load_recipe("edlm", {"head": "svm", "filters": "none"}).head["members"] == 10
+    assert (recipe.head.c, recipe.filters.gabor.gain, recipe.training.fine_tune) == (2.0, 3.0, 2)
+    assert load_recipe("edlm", {"head": "svm", "filters": "none"}).head.members == 10
     assert load_recipe("dual-stream", {"streams": "landmarks"}).inputs == ["geometry", "blendshapes"]
 
 

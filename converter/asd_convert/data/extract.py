@@ -95,6 +95,10 @@ class Crops:
         self._pixels.seek(row * size)
         return np.frombuffer(self._pixels.read(size), np.uint8).reshape(self._shape)
 
+    def example(self) -> Array:
+        """A batch of one filtered crop."""
+        return self._filtered([self.crop(0)])
+
     def digest(self) -> str:
         """Of all the crops' pixels, for the cache."""
         self._pixels.seek(0)
@@ -106,21 +110,28 @@ class Crops:
 
     def features(self, embedders: Mapping[str, Embedder]) -> dict[str, Array]:
         """A [crops, width] array for each input of the head."""
+        tables = {name: np.array(rows) for name, rows in self._face_features.items()}
+        tables |= self.embedded(embedders) if embedders else {}
+        return {name: tables[name] for name in self.recipe.inputs}
+
+    def embedded(self, embedders: Mapping[str, Embedder]) -> dict[str, Array]:
+        """A [crops, width] array from each embedder."""
 
         def embed_all(part: tuple[Array, list[Array]]) -> tuple[Array, dict[str, Array]]:
-            pixels = self._filtered(part[1])
-            return part[0], {role: embed(pixels) for role, embed in embedders.items()}
+            rows, crops = part
+            pixels = self._filtered(crops)
+            return rows, {role: embed(pixels) for role, embed in embedders.items()}
 
-        tables = {name: np.array(rows) for name, rows in self._face_features.items()}
+        tables: dict[str, Array] = {}
         # A framework's model spreads over the cores by itself.
         workers = _WORKERS if all(isinstance(embed, GraphEmbedder) for embed in embedders.values()) else 1
-        parts = self._read(np.arange(len(self) if embedders else 0), "computing features", _BATCH)
+        parts = self._read(np.arange(len(self)), "computing features", _BATCH)
         for rows, found in map_in_order(embed_all, parts, workers):
             for role, values in found.items():
                 if role not in tables:
                     tables[role] = np.empty((len(self), values.shape[1]), np.float32)
                 tables[role][rows] = values
-        return {name: tables[name] for name in self.recipe.inputs}
+        return tables
 
     def _read(self, rows: Array, label: str, size: int) -> Iterator[tuple[Array, list[Array]]]:
         for start in progress(range(0, len(rows), size), label):
@@ -136,7 +147,8 @@ class Crops:
         try:
             photo = Photo(shot.source, reduced_decoding=self._reduced_decoding, overview_side=overview_side)
             if random:
-                varied = vary(photo.detail(min(photo.size) / OVERVIEW_SIDE)[0], random)
+                image = photo.detail(min(photo.size) / OVERVIEW_SIDE)[0]
+                varied = vary(image, random, mirror=self.recipe.training.mirror)
                 photo = Photo(varied, overview_side=overview_side)
             with self._stages.borrow() as stage:
                 faces = stage.find(photo)

@@ -8,16 +8,16 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from asd_runtime.arrays import Array
-from asd_runtime.crop import Box
+from asd_runtime.geometry import Box
 
 _BILINEAR = Image.Resampling.BILINEAR
 Random = np.random.Generator
 
 
-def vary(image: Image.Image, random: Random) -> Image.Image:
+def vary(image: Image.Image, random: Random, *, mirror: bool = True) -> Image.Image:
     """The edlm paper's rotation, flip and brightness; and contrast, colour, blur and noise, as cameras add them."""
     image = rotated(image, random.uniform(-15, 15))
-    if random.random() < 0.5:
+    if random.random() < 0.5 and mirror:
         image = ImageOps.mirror(image)
     gains = random.uniform(0.8, 1.2) * random.uniform(0.95, 1.05, (3, 1))
     levels = gains * (128 + random.uniform(0.85, 1.15) * (np.arange(256) - 128))
@@ -54,11 +54,13 @@ def as_jpeg(image: Image.Image, quality: int) -> bytes:
 
 def roughened(crop: Array, random: Random) -> Array:
     """A crop with clutter, hard contrast and sharp edges, so that ranges from tidy photos hold for untidy ones."""
-    image, side = Image.fromarray(crop), len(crop)
+    image = Image.fromarray(crop)
+    side = min(image.size)
     draw = ImageDraw.Draw(image)
     for _ in range(random.integers(10, 40)):
-        centre, reach = random.uniform(0, side, 2), side * np.exp(random.uniform(-4.4, -1.6, 2))
-        if np.hypot(*(centre - side / 2)) > 0.4 * side or random.random() < 0.2:
+        centre = random.uniform(0, image.size)
+        reach = side * np.exp(random.uniform(-4.4, -1.6, 2))
+        if np.hypot(*(centre - np.divide(image.size, 2))) > 0.4 * side or random.random() < 0.2:
             colour = (random.uniform(0, 255) + random.normal(0, 60, 3)).clip(0, 255).astype(int)
             shape = (draw.ellipse, draw.rectangle, draw.line)[random.integers(3)]
             shape((*(centre - reach), *(centre + reach)), fill=tuple(colour.tolist()), width=2)

@@ -12,13 +12,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import dacite
-
 from asd_convert.errors import RecipeError, suggestion
-from asd_convert.heads import KINDS, head_module
-from asd_convert.recipes.recipe import Recipe
+from asd_convert.heads import HEADS, KINDS
+from asd_convert.recipes.recipe import DEFAULT_HEAD, Recipe
 from asd_convert.support.files import PathLike
 from asd_convert.support.text import read_text
+from asd_runtime.faces import STAGES
 
 _SHORT_FORMS = {"face": "face.stage", "filters": "filters.chain", "head": "head.kind", "kind": "head.kind"}
 _BUILT_IN = {
@@ -32,16 +31,15 @@ def load_recipe(source: PathLike, settings: Mapping[str, Any] | None = None) -> 
     """A built-in recipe or a TOML file, with `settings` on top. A key may be shortened while it stays unique."""
     layers = [*_layers(os.fspath(source)), dict(settings or {})]
     layers = [{_SHORT_FORMS.get(key, key): value for key, value in _flattened(layer)} for layer in layers]
-    kind = "svm"
+    kind = DEFAULT_HEAD
     for index, layer in enumerate(layers):
-        if (asked := _checked("head.kind", Literal[KINDS], layer.pop("head.kind", kind))) != kind:
-            kind = asked  # another head: the settings of the one before no longer apply
-            layers[:index] = [
-                {key: value for key, value in old.items() if not key.startswith("head.")} for old in layers[:index]
-            ]
-    head_type = head_module(kind).Settings
-    hints = dict(_hints(Recipe)) | dict(_hints(head_type, "head."))
-    tree: dict[str, Any] = {"backbones": {}, "head": {"kind": kind, **dataclasses.asdict(head_type())}}
+        asked = _checked("head.kind", Literal[KINDS], layer.pop("head.kind", kind))
+        if asked != kind:  # another head: the settings of the one before no longer apply
+            layers[:index] = map(_without_head, layers[:index])
+        kind = asked
+    hints = dict(_hints(Recipe)) | dict(_hints(HEADS[kind].settings, "head."))
+    hints["face.stage"] = Literal[tuple(STAGES)]
+    tree: dict[str, Any] = {"backbones": {}, "head": {"kind": kind}}
     for key, value in (item for layer in layers for item in layer.items()):
         if key.startswith("backbones."):
             hints[key] = str
@@ -53,7 +51,7 @@ def load_recipe(source: PathLike, settings: Mapping[str, Any] | None = None) -> 
         table[leaf] = _checked(key, hints[key], value)
     tree["backbones"] = {role: name for role, name in tree["backbones"].items() if name != "none"}
     try:
-        recipe = dacite.from_dict(Recipe, tree)
+        recipe = Recipe.from_fields(tree)
         recipe.check()
     except ValueError as error:
         raise RecipeError(f"the recipe cannot work: {error}") from error
@@ -61,19 +59,28 @@ def load_recipe(source: PathLike, settings: Mapping[str, Any] | None = None) -> 
 
 
 def _layers(source: str) -> list[dict[str, Any]]:
+    table = _read_table(source)
+    if "extends" not in table:
+        return [table]
+    base = _checked("extends", Literal[tuple(_BUILT_IN)], table.pop("extends"))
+    return [*_layers(base), {"name": "custom", **table}]
+
+
+def _read_table(source: str) -> dict[str, Any]:
     if source in _BUILT_IN:
-        return [tomllib.loads(_BUILT_IN[source].read_text())]
+        return tomllib.loads(_BUILT_IN[source].read_text("utf-8"))
     if not Path(source).exists():
         raise RecipeError(f"{source!r} is neither a recipe nor a file: {suggestion(source, sorted(_BUILT_IN))}")
     try:
-        table = tomllib.loads(read_text(Path(source), RecipeError))
+        return tomllib.loads(read_text(Path(source), RecipeError))
     except tomllib.TOMLDecodeError as error:
         raise RecipeError(
             f"{source} is not valid TOML ({error}): mend that line; text needs straight quotes"
         ) from error
-    if "extends" not in table:
-        return [table]
-    return [*_layers(_checked("extends", Literal[tuple(_BUILT_IN)], table.pop("extends"))), {"name": "custom", **table}]
+
+
+def _without_head(layer: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in layer.items() if not key.startswith("head.")}
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

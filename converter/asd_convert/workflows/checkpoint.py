@@ -66,7 +66,7 @@ class Checkpoint:
         """The manifest's fields and the other members."""
         manifest = _Manifest(
             checkpoint_version=CHECKPOINT_VERSION,
-            recipe=self.recipe,
+            recipe=self.recipe.fields(),
             classes=self.classes,
             backbones={role: _BackboneFile(stored.info, stored.suffix) for role, stored in self.backbones.items()},
             head=self.head.spec,
@@ -91,7 +91,7 @@ class Checkpoint:
         }
         seen = arrays_below(members, "seen")
         return cls(
-            manifest.recipe,
+            Recipe.from_fields(manifest.recipe),
             manifest.classes,
             backbones,
             head=Fitted(manifest.head, arrays_below(members, "head"), manifest.notes),
@@ -114,7 +114,7 @@ class _BackboneFile:
 @dataclass(frozen=True)
 class _Manifest:
     checkpoint_version: int
-    recipe: Recipe
+    recipe: dict[str, Any]  # `Recipe.from_fields` checks it
     classes: list[str]
     backbones: dict[str, _BackboneFile]
     head: HeadSpec

@@ -68,7 +68,7 @@ def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportO
         head=head.spec,
         random_weights=any(source.info.origin == "random" for source in sources.values()),
         tolerances={},
-        about=About(asdict(recipe), options.chosen_precision, checkpoint.training, head.notes, records),
+        about=About(recipe.fields(), options.chosen_precision, checkpoint.training, head.notes, records),
         model_version=options.model_version,
     )
     return Draft(

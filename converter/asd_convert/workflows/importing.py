@@ -16,8 +16,9 @@ from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.recipes.recipe_file import load_recipe
 from asd_convert.support.files import PathLike, check_output
 from asd_convert.support.progress import log
+from asd_convert.training.sources import load_sources
 from asd_convert.workflows.checkpoint import Checkpoint, StoredBackbone
-from asd_convert.workflows.fitting import check_roles, load_sources
+from asd_convert.workflows.fitting import check_roles
 from asd_runtime.arrays import Array
 from asd_runtime.errors import brief
 from asd_runtime.heads import Arrays
@@ -46,12 +47,12 @@ def import_models(
     check_roles(weights, [*parsed.backbones, *_HEAD_PARTS])
     if ("svm" in weights) == ("hkelm" in weights):
         raise UsageError("import needs one classifier: pass --weights svm=FILE.skops or --weights hkelm=FILE.npz")
-    if parsed.head["streams"] != "pixels" or parsed.normalise == "zscore":
+    if parsed.head.streams != "pixels" or parsed.normalise == "zscore":
         raise UsageError(
             "imported models read backbone features with a fixed normalisation: "
             "set streams=pixels and normalise=backbone"
         )
-    if (parsed.head.get("fusion") == "attention") != ("fusion" in weights):
+    if (getattr(parsed.head, "fusion", "none") == "attention") != ("fusion" in weights):
         raise UsageError("fusion=attention and --weights fusion=FILE.npz go together: give both, or set fusion=none")
     for source in weights.values():  # before any framework loads
         weights_key(source)
