@@ -42,6 +42,10 @@ class TrainingRecord(_Keyed):
     seed: int = 0
     held_out_result: HeldOut | None = None
 
+    @property
+    def photo_count(self) -> int | None:
+        return sum(self.photos.values()) or None
+
 
 @dataclass(frozen=True)
 class LayerError:
@@ -95,9 +99,10 @@ class GateReport:
     agreement: float
     min_agreement: float
     feature_errors: dict[str, float]
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
     agreement_interval: list[float] | None = None  # 95%; related originals and all their copies count as one
     originals_agreeing: int | None = None
+    leak_auc: float | None = None  # of the membership attack, if the head has vectors to attack
 
     @property
     def passed(self) -> bool:
@@ -109,7 +114,7 @@ class About(_Keyed):
     recipe: dict[str, Any]  # the converter reads this as its `Recipe`, which the runtime does not know
     precision: str
     training: TrainingRecord
-    head: dict[str, Any]  # what fitting found; each head has notes of its own
+    head: dict[str, float | dict[str, float]]  # what fitting found: figures by name, or by classifier and name
     backbones: dict[str, BackboneRecord]
     gate: GateReport | None = None  # None only while the gate runs
 

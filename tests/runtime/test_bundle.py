@@ -30,7 +30,7 @@ def test_a_bundle_is_plain_and_impersonal(bundle, drawn):
             )
             if entry.filename.endswith(".npy"):
                 assert np.load(io.BytesIO(content), allow_pickle=False).size
-        assert b"features of training photos" in archive.read("MODEL_CARD.md")
+        assert b"training photos" in archive.read("MODEL_CARD.md")
 
 
 @pytest.mark.parametrize(

@@ -27,5 +27,5 @@ def inspect(options: Namespace) -> Outcome:
 
 
 def head(options: Namespace) -> Outcome:
-    files = api.export_head(options.bundle, options.output)
+    files = api.export_head(options.bundle, options.output, keep_training_vectors=options.keep_training_vectors)
     return Outcome({"files": files}, [Section(f"Wrote {len(files)} files to {options.output}")])

@@ -134,7 +134,7 @@ _COMMANDS = {
     ),
     "sign": ("Sign a bundle in place.", "bundle --key"),
     "inspect": ("Describe a bundle.", "bundle"),
-    "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output"),
+    "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output --keep-training-vectors"),
 }
 _EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
     ("import", "recipe"): {

@@ -17,7 +17,7 @@ from scipy.special import betaincinv
 from asd_convert.conversion.shares import Shares
 from asd_convert.errors import DataError
 from asd_convert.evidence.copies import Copy, as_jpegs
-from asd_convert.evidence.trials import Candidate, Reference, Trial, run_trials
+from asd_convert.evidence.trials import Candidate, Reference, Trial, run_trials, stacked_features
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.support.progress import log
 from asd_runtime.about import Check
@@ -211,13 +211,9 @@ def _often(name: str, labels: list[str]) -> bool:
 
 def _feature_errors(trials: list[Trial]) -> dict[str, float]:
     scored = [trial for trial in trials if trial.expected.features and trial.found.features]
-    errors = {}
-    for name in scored[0].found.features if scored else ():
-        if name in scored[0].expected.features:
-            found = np.concatenate([trial.found.features[name] for trial in scored])
-            expected = np.concatenate([trial.expected.features[name] for trial in scored])
-            errors[name] = round(feature_error(found, expected), 4)
-    return errors
+    found = stacked_features([trial.found for trial in scored])
+    expected = stacked_features([trial.expected for trial in scored])
+    return {name: round(feature_error(found[name], expected[name]), 4) for name in expected if name in found}
 
 
 def _labels_check(trials: list[Trial]) -> Check:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from asd_convert.backbones.source import SourceModel
 from asd_convert.data.extract import Crops, Shot
 from asd_convert.heads import Fitted
@@ -107,6 +109,12 @@ def run_trials(
 ) -> list[Trial]:
     rows = zip(originals, reference.answers(photos), candidate(photos), strict=True)
     return [Trial(original, expected, found) for original, expected, found in rows]
+
+
+def stacked_features(answers: Sequence[Answer]) -> dict[str, Array]:
+    """A [photos, width] array for each input, from the answers that have features."""
+    rows = [answer.features for answer in answers if answer.features]
+    return {name: np.concatenate([row[name] for row in rows]) for name in (rows[0] if rows else ())}
 
 
 def _refusal(outcome: str) -> Answer:

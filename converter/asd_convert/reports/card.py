@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from asd_convert.faces import FACE_MODELS
+from asd_convert.heads.privacy import what_vectors_reveal
 from asd_convert.reports.render import as_markdown
 from asd_convert.reports.sections import Section, gate_section, random_weights_sections
 from asd_runtime.about import About, ConversionRecord, TrainingRecord, is_int8
@@ -14,9 +15,7 @@ _LIMITS = (
     "This model sorts face photos into the classes of its training data. "
     "It gives no diagnosis and has no clinical validation.",
     "The gate shows that the bundle agrees with its float models. It does not show that those are right.",
-    "The bundle holds no photo, file name or subject. Support vectors and HKELM centres, where the head has them, are "
-    "features of training photos, and any fitted weights derive from those photos: "
-    "share the bundle only as their consent allows.",
+    "The bundle holds no photo, file name or subject. Share it only as the consent for its training photos allows.",
 )
 
 
@@ -33,7 +32,7 @@ def card_sections(manifest: Manifest) -> Iterator[Section]:
     yield from held_out_sections(about.training)
     if about.gate:
         yield gate_section(about.gate)
-    yield Section("Limits", _LIMITS)
+    yield Section("Limits", [*_LIMITS, what_vectors_reveal(manifest.head)])
 
 
 def held_out_sections(training: TrainingRecord) -> list[Section]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import dacite
 
-from asd_convert.backbones.source import BackboneInfo, SourceModel, load_source
+from asd_convert.backbones.source import BackboneInfo, SourceModel, restore_source
 from asd_convert.data.identity import Identities
 from asd_convert.errors import CheckpointError
-from asd_convert.heads import Fitted
+from asd_convert.heads import Fitted, Notes
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.support.cache import Entry
 from asd_convert.support.files import PathLike, archived, array_members, write_file
@@ -37,11 +35,7 @@ class StoredBackbone:
         return cls(source.info, source.suffix, source.serialize())
 
     def load(self) -> SourceModel:
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, f"weights{self.suffix}")).write_bytes(self.content)
-            source = load_source(self.info.name, path, size=self.info.size)
-        source.info = self.info
-        return source
+        return restore_source(self.info, self.suffix, self.content)
 
 
 @dataclass(frozen=True)
@@ -118,7 +112,7 @@ class _Manifest:
     classes: list[str]
     backbones: dict[str, _BackboneFile]
     head: HeadSpec
-    notes: dict[str, Any]  # each head has notes of its own
+    notes: Notes
     training: TrainingRecord
 
 

@@ -14,6 +14,9 @@ from asd_convert.data.dataset import Sample
 from asd_convert.data.identity import Identities, related
 from asd_convert.evidence.trials import Reference
 from asd_convert.faces import face_graphs
+from asd_convert.heads import Fitted
+from asd_convert.heads.privacy import holds_training_rows, without_training_rows
+from asd_convert.support.progress import log
 from asd_convert.workflows.checkpoint import Checkpoint
 from asd_convert.workflows.importing import reference_labels
 from asd_runtime.about import About, BackboneRecord
@@ -27,6 +30,7 @@ class Draft:
     """What any kind of file is packed from, and what the gate holds it to."""
 
     bundle: Bundle  # without probes or a gate report; it decodes photos in full
+    head: Fitted  # the bundle's: the checkpoint's own, or one that imitates it without its training rows
     converted: dict[str, Converted]
     checkpoint: Checkpoint
     reference: Reference
@@ -55,6 +59,9 @@ def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportO
         graphs[role], converted[role] = UNDER_A_HEAD.convert(source, pictures, options)
         records[role] = dacite.from_dict(BackboneRecord, asdict(source.info) | asdict(converted[role]))
     head = checkpoint.head
+    if not options.keep_training_vectors and holds_training_rows(head.spec):
+        log.info("replacing the training photos' features in the head")
+        head = without_training_rows(head, checkpoint.training.photo_count)
     manifest = Manifest(
         recipe=recipe.name,
         classes=checkpoint.classes,
@@ -73,6 +80,7 @@ def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportO
     )
     return Draft(
         bundle=Bundle(manifest, faces, graphs, head.arrays, probes={}),
+        head=head,
         converted=converted,
         checkpoint=checkpoint,
         reference=Reference(recipe, sources, checkpoint.classes, checkpoint.head, reference_labels(checkpoint)),

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from asd_convert.heads import Fitted
+from asd_convert.heads.privacy import holds_training_rows, without_training_rows
 from asd_convert.support.files import PathLike, array_members, write_file
+from asd_convert.support.progress import log
 from asd_convert.workflows.checkpoint import load_checkpoint
+from asd_runtime.about import TrainingRecord
 from asd_runtime.archive import read_archive
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import AsdError
@@ -51,12 +54,14 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
     }
 
 
-def export_head(source: PathLike, folder: PathLike) -> list[Path]:
+def export_head(source: PathLike, folder: PathLike, *, keep_training_vectors: bool = False) -> list[Path]:
     """Write a head as .npy files and head.json. docs/heads.md gives the formulas that read them.
 
     Args:
         source: A bundle or a checkpoint.
         folder: A new or empty folder.
+        keep_training_vectors: Write an imported or older head's own support vectors or centres, which reveal its
+            training photos, to files that only their owner can read. Otherwise a head that imitates it is written.
 
     Returns:
         The files that were written.
@@ -66,20 +71,26 @@ def export_head(source: PathLike, folder: PathLike) -> list[Path]:
     """
     if Path(folder).is_dir() and any(Path(folder).iterdir()):
         raise AsdError(f"{folder} is not empty, and older arrays would mix with these: give a new folder")
-    classes, head = _classes_and_head(source)
+    classes, head, training = _read_head(source)
+    if holds_training_rows(head.spec) and not keep_training_vectors:
+        log.warning(
+            "the head holds features of its training photos, so one that imitates it is written; labels near a class "
+            "boundary may differ, and --keep-training-vectors writes the original"
+        )
+        head = without_training_rows(head, training.photo_count)
     files = array_members(os.fspath(folder), head.arrays)
     files[f"{os.fspath(folder)}/head.json"] = to_json({"classes": classes, **asdict(head.spec)})
     for name, content in files.items():
-        write_file(name, content)
+        write_file(name, content, private=holds_training_rows(head.spec))
     return [Path(name) for name in files]
 
 
-def _classes_and_head(source: PathLike) -> tuple[list[str], Fitted]:
+def _read_head(source: PathLike) -> tuple[list[str], Fitted, TrainingRecord]:
     if _is_checkpoint(source):
         checkpoint = load_checkpoint(source)
-        return checkpoint.classes, checkpoint.head
+        return checkpoint.classes, checkpoint.head, checkpoint.training
     bundle = read_bundle(source)
-    return bundle.manifest.classes, Fitted(bundle.manifest.head, bundle.head)
+    return bundle.manifest.classes, Fitted(bundle.manifest.head, bundle.head), bundle.manifest.about.training
 
 
 def _is_checkpoint(path: PathLike) -> bool:

@@ -11,7 +11,9 @@ from asd_convert.conversion.targets import find_target
 from asd_convert.data.seen import record
 from asd_convert.errors import GateError
 from asd_convert.evidence.decoding import reduced_decoding_check, with_reduced_decoding
-from asd_convert.evidence.gate import CLASSES_CHECK, LABELS_CHECK, Gate
+from asd_convert.evidence.gate import AGREEMENT_CHECK, CLASSES_CHECK, LABELS_CHECK, Gate
+from asd_convert.evidence.membership import attack_head
+from asd_convert.evidence.privacy import LEAK_CHECK
 from asd_convert.evidence.trials import RunningBundle
 from asd_convert.support.checks import failures
 from asd_convert.support.progress import log
@@ -21,6 +23,13 @@ from asd_runtime.about import GateReport
 from asd_runtime.archive import MANIFEST
 from asd_runtime.errors import AsdError
 from asd_runtime.limits import MAX_BUNDLE_BYTES
+
+_KEEP_VECTORS = "--keep-training-vectors, which lets whoever has the file tell who was trained on"
+_PRECISION_REMEDIES = {
+    "int8": "Fit on more photos, so that fewer lie near a class boundary; keep more layers in float with a lower "
+    "--max-error, such as 0.05; or export with --precision fp16",
+    "fp16": "Export with --precision fp32",
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,9 @@ def pass_gate(draft: Draft, gate: Gate) -> GateReport:
     options = draft.options
     report = gate.report(options.min_agreement, options.max_error)
     report = replace(report, checks=report.checks + precision_checks(options.precision, draft.converted))
+    if not options.keep_training_vectors:
+        leak = attack_head(draft.head, gate, draft.checkpoint.seen)
+        report = replace(report, checks=[*report.checks, leak.check], leak_auc=leak.auc)
     if not report.passed:
         raise GateError(
             f"the gate failed, so nothing was written: {failures(report.checks)}. {_remedy(draft, report)}", report
@@ -67,15 +79,21 @@ def pass_gate(draft: Draft, gate: Gate) -> GateReport:
 
 def _remedy(draft: Draft, report: GateReport) -> str:
     failed = {check.name for check in report.checks if not check.passed}
+    remedies = []
     if CLASSES_CHECK in failed:
-        return "Check the labels and the order of the classes, and fit on more photos of the class that is missed"
-    if LABELS_CHECK in failed:
-        return "Check the labels, and give the gate photos of every class"
-    if failures(precision_checks(draft.options.precision, draft.converted)):
-        return FLOAT_REMEDY
-    if draft.bundle.manifest.about.precision == "int8":
-        return (
-            "Fit on more photos, so that fewer lie near a class boundary; keep more layers in float with a lower "
-            "--max-error, such as 0.05; or export with --precision fp16"
+        remedies.append("Check the labels and the classes' order, and fit on more photos of the class that is missed")
+    elif LABELS_CHECK in failed:
+        remedies.append("Check the labels, and give the gate photos of every class")
+    elif failures(precision_checks(draft.options.precision, draft.converted)):
+        remedies.append(FLOAT_REMEDY)
+    elif failed != {LEAK_CHECK} and draft.options.chosen_precision != "fp32":
+        remedies.append(_PRECISION_REMEDIES[draft.options.chosen_precision])
+    imitated = draft.head is not draft.checkpoint.head
+    if imitated and failed & {AGREEMENT_CHECK, CLASSES_CHECK, LABELS_CHECK, LEAK_CHECK}:
+        remedies.append(
+            "The head was replaced by one without its training photos' features, which may be the cause: fit it with "
+            f"this release, or keep the original with {_KEEP_VECTORS}"
         )
-    return "Export with --precision fp32"
+    elif LEAK_CHECK in failed:
+        remedies.append(f"Fit on more people or with another head, or ship this one with {_KEEP_VECTORS}")
+    return ". ".join(remedies) or "Try the other --format"
