@@ -7,7 +7,7 @@ import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,24 +44,18 @@ class BenchReport:
     paper_ms: int = PAPER_MS
 
     def lines(self) -> list[str]:
-        total = self.stages_ms["total"]["median"]
-        return [
-            *([RANDOM_WEIGHTS] if self.random_weights else []),
-            f"{self.processor}, {self.threads} thread(s), {self.runs} runs on {self.photos}",
-            *(
-                f"{count} more runs ended in {status} after a median of {self.unscored_ms[status]:.1f} ms"
-                for status, count in self.unscored.items()
-            ),
-            f"{'stage':<12}{'median ms':>10}{'p95 ms':>10}",
-            *(
-                f"{printable(stage):<12}{own['median']:>10.2f}{own['p95']:>10.2f}"
-                for stage, own in self.stages_ms.items()
-            ),
-            f"load {self.load_ms:.0f} ms"
-            + (f", peak memory {self.peak_memory_mib:.0f} MiB" if self.peak_memory_mib else ""),
-            f"{total / 1000:.3f} s in total; the edlm paper claims 0.85 s "
-            f"({PAPER_MS / total:.1f} times that), on hardware it does not name",
-        ]
+        lines = [RANDOM_WEIGHTS] if self.random_weights else []
+        lines.append(f"{self.processor}, {self.threads} thread(s), {self.runs} runs on {self.photos}")
+        for status, count in self.unscored.items():
+            lines.append(f"{count} more runs ended in {status} after a median of {self.unscored_ms[status]:.1f} ms")
+        lines.append(f"{'stage':<12}{'median ms':>10}{'p95 ms':>10}")
+        for stage, times in self.stages_ms.items():
+            lines.append(f"{printable(stage):<12}{times['median']:>10.2f}{times['p95']:>10.2f}")
+        memory = f", peak memory {self.peak_memory_mib:.0f} MiB" if self.peak_memory_mib else ""
+        lines.append(f"load {self.load_ms:.0f} ms{memory}")
+        seconds = self.stages_ms["total"]["median"] / 1000
+        lines.append(f"{seconds:.3f} s in total; the edlm paper claims 0.85 s, on hardware it does not name")
+        return lines
 
 
 def bench(
@@ -76,20 +70,22 @@ def bench(
 ) -> BenchReport:
     """Time photos, or `track` on a camera's or video's frames; or else the drawn probe face, as a 640 x 480 JPEG.
 
-    `show` gets a line of progress every few seconds.
+    Args:
+        path: The bundle.
+        photos: The photos to time, in turns.
+        source: A camera or a video, as for `open_frames`.
+        runs: How many predictions to time, and at least one for each photo.
+        threads: As for `load`.
+        trusted_key: As for `load`.
+        show: Gets a line of progress every few seconds.
     """
     start = time.perf_counter()
     bundle = read_bundle(path, trusted_key)
     with Model(bundle, threads) as model:
         load_ms = 1000 * (time.perf_counter() - start)
         sources: Sequence[Path | bytes] = photos or [_as_frame(Image.fromarray(bundle.probes[PICTURE]))]
-        runs, results, shown = max(runs, len(sources)), [], time.monotonic()
         with closing(_tracked(model, source) if source else _predicted(model, sources)) as stream:
-            for result in itertools.islice(stream, runs):
-                results.append(result)
-                if show and time.monotonic() - shown > _QUIET_SECONDS:
-                    show(f"{len(results)} of {runs} runs")
-                    shown = time.monotonic()
+            results = _take(stream, max(runs, len(sources)), show)
     timings = defaultdict(list)
     for result in results:
         timings[result.status].append(result.timings_ms)
@@ -97,16 +93,6 @@ def bench(
         remedy = "raise --runs, or give another source" if source else "give other photos"
         raise PhotoError(f"none of the photos has one clear face, so the pipeline never ran in full: {remedy}")
     subject = f"{len(photos)} photo(s)" if photos else "a drawn face (640 x 480 JPEG)"
-    stages = {
-        stage: dict(
-            zip(
-                ("median", "p95"),
-                np.percentile([run[stage] for run in scored], (50, 95)).round(3).tolist(),
-                strict=True,
-            )
-        )
-        for stage in scored[0]
-    }
     return BenchReport(
         processor=describe_processor().name,
         threads=model.threads,
@@ -116,9 +102,25 @@ def bench(
         unscored_ms={status: float(np.median([run.get("total", 0) for run in own])) for status, own in timings.items()},
         load_ms=round(load_ms, 1),
         peak_memory_mib=peak_memory_mib(),
-        stages_ms=stages,
+        stages_ms={stage: _summary([run[stage] for run in scored]) for stage in scored[0]},
         random_weights=model.manifest.random_weights,
     )
+
+
+def _take(stream: Iterator[Result], runs: int, show: Callable[[str], None] | None) -> list[Result]:
+    results = []
+    shown = time.monotonic()
+    for result in itertools.islice(stream, runs):
+        results.append(result)
+        if show and time.monotonic() - shown > _QUIET_SECONDS:
+            show(f"{len(results)} of {runs} runs")
+            shown = time.monotonic()
+    return results
+
+
+def _summary(milliseconds: list[float]) -> dict[str, float]:
+    median, p95 = np.percentile(milliseconds, (50, 95)).round(3).tolist()
+    return {"median": median, "p95": p95}
 
 
 def _predicted(model: Model, photos: Sequence[Path | bytes]) -> Generator[Result, None, None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -10,83 +10,162 @@ import numpy as np
 from PIL import Image
 
 from asd_runtime.bundle import Bundle, read_bundle
-from asd_runtime.crop import Box
+from asd_runtime.decoding import Channels, Source, open_picture
 from asd_runtime.errors import AsdError, PhotoError
-from asd_runtime.faces import Face, FaceStage
-from asd_runtime.photo import Channels, Photo, Source
-from asd_runtime.pipeline import Pipeline, Stopwatch
+from asd_runtime.job import Job, file_of
+from asd_runtime.limits import DETECT_EVERY
+from asd_runtime.pipeline import Pipeline
 from asd_runtime.probes import open_checked
 from asd_runtime.result import Result
 from asd_runtime.signature import Key
+from asd_runtime.stream import Stream
 from asd_runtime.threads import Pool, map_in_order, usable_cores
 
 _MOST_DEFAULT_THREADS = 4
-_Finder = Callable[[FaceStage, Photo], list[Face]]
+_Task = Callable[[Job], list[Result]]
 
 
 def load(
-    path: str | os.PathLike[str], threads: int | None = None, *, trusted_key: Key | Sequence[Key] | None = None
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    trusted_key: Key | Sequence[Key] | None = None,
+    min_confidence: float = 0.0,
 ) -> Model:
     """Open a bundle and check that this machine computes it correctly.
 
-    `threads` defaults to the usable cores, up to four. With `trusted_key`, the bundle must be signed by that key.
+    Args:
+        path: The bundle, an .asd file.
+        threads: How many threads to use. By default the usable cores, up to four.
+        trusted_key: A public key that must have signed the bundle: a PEM file or its content. Of several, one must.
+        min_confidence: From 0 to 1. A face whose label scores below this gets the status "unsure", and no label.
+
+    Example:
+        >>> with asd_runtime.load("model.asd", min_confidence=0.9) as model:
+        ...     print(model.predict("photo.jpg").label)
     """
-    return Model(read_bundle(path, trusted_key), threads)
+    return Model(read_bundle(path, trusted_key), threads, min_confidence=min_confidence)
 
 
 class Model:
-    """A running bundle. Threads may share it."""
+    """A running bundle, as `load` returns it. Threads may share it.
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+    Every call takes an image as a path, a file's bytes, a PIL image, or a uint8 array of the shape (height, width, 3).
+
+    Attributes:
+        manifest: What the bundle says of itself, such as its `model_version`.
+        sha256: The hash of the bundle's file.
+    """
+
+    def __init__(self, bundle: Bundle, threads: int | None = None, *, min_confidence: float = 0.0) -> None:
         if threads is not None and threads < 1:
             raise AsdError(f"threads is {threads}: pass 1 or more, or leave it out")
+        if not 0 <= min_confidence <= 1:
+            raise AsdError(f"min_confidence is {min_confidence}: pass a score from 0 to 1, or leave it out")
         self.manifest = bundle.manifest
-        self.threads = count = min(threads or _MOST_DEFAULT_THREADS, usable_cores())
+        self.sha256 = bundle.sha256
+        self.min_confidence = min_confidence
+        self.threads = min(threads or _MOST_DEFAULT_THREADS, usable_cores())
         # One photo is fastest with all threads inside the engine; many photos, with one thread each.
-        wide = Pool(lambda: open_checked(bundle, count), 1)
-        self._pools: dict[str, Pool[Pipeline]] = {
-            "one": wide,
-            "many": Pool(lambda: Pipeline.open(bundle), count) if count > 1 else wide,
-        }
+        wide = Pool(functools.partial(open_checked, bundle, self.threads), 1)
+        narrow = Pool(functools.partial(Pipeline.open, bundle), self.threads) if self.threads > 1 else wide
+        self._pools: dict[str, Pool[Pipeline]] = {"one": wide, "many": narrow}
         with wide.borrow():
             pass
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The labels that the model can give."""
         return tuple(self.manifest.classes)
 
     def predict(self, image: Source, *, box: Sequence[float] | None = None, channels: Channels = "rgb") -> Result:
-        """Score a path, bytes, a PIL image or a uint8 array. `box` (left, top, right, bottom) skips detection."""
+        """Score the one face in a photo. A bad photo raises PhotoError.
 
-        def in_box(stage: FaceStage, photo: Photo) -> list[Face]:
-            face = stage.at(photo, _checked_box(box, photo))
-            return [face] if face else []
+        Args:
+            image: The photo.
+            box: (left, top, right, bottom) around the face that is meant, as another detector gives it. It is a hint,
+                which the face stage confirms and refines. If no face is there, the status is "no_face".
+            channels: The order of an array's channels. OpenCV and picamera2 give "bgr".
+        """
+        if box is None:
+            return self._run("one", image, channels, Job.one_face)[0]
+        return self._run("one", image, channels, functools.partial(Job.face_at, edges=box))[0]
 
-        return self._score("one", image, channels, _detect if box is None else in_box)
+    def predict_faces(self, image: Source, *, channels: Channels = "rgb") -> list[Result]:
+        """Score every face in a photo, the largest first. The list is empty if there is none.
+
+        Args:
+            image: The photo. A bad one raises PhotoError.
+            channels: The order of an array's channels.
+        """
+        return self._run("one", image, channels, Job.all_faces)
 
     def predict_many(self, images: Iterable[Source], *, channels: Channels = "rgb") -> Iterator[Result]:
-        """Yield a result for each image, in order. A bad photo yields the status "error"."""
-        if isinstance(images, (str, bytes)):
-            raise PhotoError("predict_many takes several photos: pass a list, or call predict")
-        if self.threads > 1:
-            images = map(_snapshot, images)
-        return map_in_order(lambda image: self._score_or_report("many", image, channels, _detect), images, self.threads)
+        """Yield what `predict` gives for each photo, in order, with one photo on each thread.
+
+        Args:
+            images: The photos. A bad one yields the status "error".
+            channels: The order of an array's channels.
+        """
+        return (results[0] for results in self._run_many(images, channels, Job.one_face))
+
+    def predict_many_faces(self, images: Iterable[Source], *, channels: Channels = "rgb") -> Iterator[list[Result]]:
+        """Yield what `predict_faces` gives for each photo, in order, with one photo on each thread.
+
+        Args:
+            images: The photos. A bad one yields one result with the status "error".
+            channels: The order of an array's channels.
+        """
+        return self._run_many(images, channels, Job.all_faces)
 
     def track(
-        self, frames: Iterable[Source], *, channels: Channels = "rgb", detect_every: int = 10
+        self,
+        frames: Iterable[Source],
+        *,
+        channels: Channels = "rgb",
+        detect_every: int = DETECT_EVERY,
+        smooth: bool = True,
     ) -> Iterator[Result]:
-        """Like `predict_many`, but follow the face between full searches, which alone notice a second face."""
-        faces: list[Face] = []
-        followed, size = 0, (0, 0)
+        """Yield a result for each frame of a video with one face, which is followed between full searches.
 
-        def follow(stage: FaceStage, photo: Photo) -> list[Face]:
-            nonlocal faces, followed, size
-            can_follow = len(faces) == 1 and followed < detect_every and photo.size == size
-            face = stage.follow(photo, faces[0]) if can_follow else None
-            faces, followed, size = [face] if face else stage.find(photo), followed + 1 if face else 1, photo.size
-            return faces
+        Args:
+            frames: The frames, in order. A bad one yields the status "error".
+            channels: The order of an array's channels.
+            detect_every: Search the whole frame at least once in this many. Only a search notices a second face.
+            smooth: Steady the scores and the label over time.
+        """
+        stream = Stream(detect_every=detect_every, smooth=smooth)
+        return (self.predict_frame(frame, stream, channels=channels)[0] for frame in frames)
 
-        return (self._score_or_report("one", frame, channels, follow) for frame in frames)
+    def track_faces(
+        self,
+        frames: Iterable[Source],
+        *,
+        channels: Channels = "rgb",
+        detect_every: int = DETECT_EVERY,
+        smooth: bool = True,
+    ) -> Iterator[list[Result]]:
+        """Yield a list for each frame of a video, with a result for every face, in order of `face_id`.
+
+        Args:
+            frames: The frames, in order. A bad one yields one result with the status "error".
+            channels: The order of an array's channels.
+            detect_every: Someone who enters is noticed within this many frames.
+            smooth: Steady each face's scores and label over time.
+        """
+        stream = Stream(all_faces=True, detect_every=detect_every, smooth=smooth)
+        return (self.predict_frame(frame, stream, channels=channels) for frame in frames)
+
+    def predict_frame(self, frame: Source, stream: Stream, *, channels: Channels = "rgb") -> list[Result]:
+        """One step of `track` or `track_faces`, for a loop of your own.
+
+        Args:
+            frame: The video's next frame. A bad one gives one result with the status "error".
+            stream: What is remembered of that video. It is updated.
+            channels: The order of an array's channels.
+        """
+        stream.scored_by((self.sha256, self.min_confidence))
+        return self._run_or_report("one", frame, channels, functools.partial(Job.next_frame, stream=stream))
 
     def close(self) -> None:
         """Release the engines and their memory."""
@@ -98,28 +177,24 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _score(self, pool: str, image: Source, channels: Channels, find: _Finder) -> Result:
+    def _run(self, pool: str, image: Source, channels: Channels, task: _Task) -> list[Result]:
         if (pipelines := self._pools.get(pool)) is None:
             raise AsdError("the model is closed: load it again")
         with pipelines.borrow() as pipeline:
-            watch = Stopwatch()
-            photo = pipeline.decode(image, channels)
-            watch.lap("decode")
-            return pipeline.classify(photo, find(pipeline.faces, photo), watch, _file_of(image))[0]
+            return task(Job(pipeline, image, channels, self.min_confidence))
 
-    def _score_or_report(self, pool: str, image: Source, channels: Channels, find: _Finder) -> Result:
+    def _run_or_report(self, pool: str, image: Source, channels: Channels, task: _Task) -> list[Result]:
         try:
-            return self._score(pool, image, channels, find)
+            return self._run(pool, image, channels, task)
         except PhotoError as error:
-            return Result("error", _file_of(image), error=str(error))
+            return [Result("error", file_of(image), error=str(error))]
 
-
-def _detect(stage: FaceStage, photo: Photo) -> list[Face]:
-    return stage.find(photo)
-
-
-def _file_of(image: Source) -> str | None:
-    return os.fspath(image) if isinstance(image, (str, os.PathLike)) else None
+    def _run_many(self, images: Iterable[Source], channels: Channels, task: _Task) -> Iterator[list[Result]]:
+        if isinstance(images, (str, bytes)):
+            raise PhotoError("predict_many takes several photos: pass a list, or call predict")
+        if self.threads > 1:
+            images = map(_snapshot, images)
+        return map_in_order(lambda image: self._run_or_report("many", image, channels, task), images, self.threads)
 
 
 def _snapshot(image: Source) -> Source:
@@ -128,20 +203,7 @@ def _snapshot(image: Source) -> Source:
         return bytes(image)
     if isinstance(image, Image.Image):
         try:
-            return Photo(image).detail(1)[0].copy()
+            return open_picture(image).decode().copy()
         except PhotoError:
             return image  # the worker meets the same error, and reports it
     return image.copy() if isinstance(image, np.ndarray) else image
-
-
-def _checked_box(edges: Sequence[float] | None, photo: Photo) -> Box:
-    try:
-        box = Box(*map(float, edges if edges is not None else ())).within(photo.size)
-    except (TypeError, ValueError):
-        box = Box(0, 0, 0, 0)
-    if not all(map(math.isfinite, box)) or min(box.width, box.height) < 1:
-        width, height = photo.size
-        raise PhotoError(
-            f"the box {edges} holds no part of the {width} x {height} photo: pass (left, top, right, bottom)"
-        )
-    return box

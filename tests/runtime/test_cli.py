@@ -18,7 +18,16 @@ def test_predict_prints_a_line_for_each_photo(bundle, photo, tmp_path):
     paths = [tmp_path, tmp_path / "missing.jpg", tmp_path / "nothing"]
     lines = json_lines(run("asd-run", "predict", bundle, *paths, "--json", code=1))
     assert [line["status"] for line in lines] == ["error", "error", "ok", "error", "error"]
-    assert list(lines[2]) == ["status", "file", "label", "scores", "face", "timings_ms"]
+    assert list(lines[2]) == [
+        "status",
+        "file",
+        "label",
+        "scores",
+        "face",
+        "timings_ms",
+        "model_version",
+        "bundle_sha256",
+    ]
     plain = run("asd-run", "predict", bundle, *paths, code=1)
     assert plain.stdout.startswith(f"{photo}: smiling (")
     assert len(plain.stderr.splitlines()) == 4
