@@ -4,22 +4,23 @@ import numpy as np
 import pytest
 import torch
 
-from asd_convert.conversion.convert import run_file
+from asd_convert.conversion.exact import run_file
 from asd_convert.graph import execute
-from asd_convert.graph.channels import repack
 from asd_convert.graph.ir import INPUT, Graph, Node
-from asd_convert.graph.rewrites import expand_prelu, simplify, split_wide_depthwise
+from asd_convert.graph.passes.channels import repack
+from asd_convert.graph.passes.engines import expand_prelu, split_wide_depthwise
+from asd_convert.graph.passes.simplify import simplify
 from asd_convert.graph.scheme import Scheme
-from asd_convert.graph.write import write_graph
+from asd_convert.graph.writers import write_graph
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.budget import Budget
-from asd_convert.quantize.census import count_multiply_adds
 from asd_convert.quantize.metrics import feature_error
+from asd_convert.quantize.multiply_adds import count_multiply_adds
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.rounding import round_weights
 from asd_convert.quantize.search import settle
-from asd_convert.quantize.sensitivity import rate
+from asd_convert.quantize.sensitivity import measure_sensitivity
 from asd_convert.quantize.statistics import Moments
 from tests.support import FORMATS
 
@@ -64,7 +65,7 @@ def random_network(seed):
             x = graph.add(
                 "maxpool", norm(graph.add("concat", conv(x, 6), conv(x, 6)), "relu"), window=(3, 3), pads=(1,) * 4
             )
-    graph.outputs = [graph.add("mean", norm(conv(x, 16), "relu"))]
+    graph.outputs = [graph.add("reshape", graph.add("mean", norm(conv(x, 16), "relu")))]
     return graph
 
 
@@ -102,7 +103,7 @@ def test_rewrites_are_exact_and_int8_is_close(seed, file_format):
 @pytest.mark.parametrize("seed", range(5))
 def test_int8_scores_survive_uneven_and_offset_keys(seed):
     random, graph = np.random.default_rng(seed), Graph((1, 24, 24, 3), "uint8")
-    tokens = graph.add("patches", graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -120)), window=(4, 4))
+    tokens = graph.add("patches", graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -120)), window=4, count=1)
     uneven = 10 ** random.uniform(-2, 2, 16)
     query, key, value = (
         graph.add("linear", tokens, weight=gain.reshape(-1, 1, 1, 1) * random.normal(size=(16, 1, 1, 48)), bias=bias)
@@ -110,13 +111,13 @@ def test_int8_scores_survive_uneven_and_offset_keys(seed):
     )
     mixed = graph.add("attention", query, key, value, heads=2)
     graph.nodes[-4].bias += uneven  # the class token starts empty, and would otherwise ask for nothing
-    graph.outputs = [graph.add("flatten", graph.add("first_token", mixed))]
+    graph.outputs = [graph.add("reshape", graph.add("take_tokens", mixed, count=1))]
     unseen, quantizer = pictures(1, 16), Quantizer(graph, pictures(0, 48), limit_pairs=False, int8_scores=True)
     expected = features(graph, unseen)
     assert feature_error(features(quantizer.graph, unseen), expected) < 1e-4
     content = write_graph(*quantizer.quantize({mixed}), "tflite")
     assert 1e-3 < feature_error(run_file(content, "tflite", unseen), expected) < 0.06
-    plain = plans(graph, {mixed}, rate(*quantizer.quantize({mixed}), unseen, 1e-9, set()))[0]
+    plain = plans(graph, {mixed}, measure_sensitivity(*quantizer.quantize({mixed}), unseen, 1e-9, set()))[0]
     total, int8 = count_multiply_adds(content, "tflite")
     assert plain.int8_share == pytest.approx(int8 / total)
 
@@ -124,7 +125,7 @@ def test_int8_scores_survive_uneven_and_offset_keys(seed):
 def test_the_most_harmful_layer_goes_to_float_first():
     graph = simplify(random_network(0))
     quantizer = Quantizer(graph, pictures(0, 16), limit_pairs=False)
-    sensitivity = rate(*quantizer.quantize(quantizer.candidates), pictures(1, 8), 100.0, set())
+    sensitivity = measure_sensitivity(*quantizer.quantize(quantizer.candidates), pictures(1, 8), 100.0, set())
     culprit = [node.name for node in graph.nodes if node.op == "conv"][3]
     sensitivity.layers[culprit] = 1.0
     ladder = plans(graph, quantizer.candidates, sensitivity)
@@ -172,8 +173,8 @@ def test_rounding_beats_nearest_and_cannot_saturate(seed):
     rounded = round_weights(
         node, Moments(inputs.mean(0)[None], np.cov(inputs.T)[None].astype(np.float32)), np.zeros(12), limit_pairs=True
     )
-    nearest = np.rint(weight / rounded.steps[:, None]) * rounded.steps[:, None]
-    ours = inputs @ (rounded.values()[:, 0, 0] - weight).T + rounded.bias
+    nearest = np.rint(weight / rounded.scales[:, None]) * rounded.scales[:, None]
+    ours = inputs @ (rounded.dequantized()[:, 0, 0] - weight).T + rounded.bias
     assert np.linalg.norm(ours) < 0.4 * np.linalg.norm(inputs @ (nearest - weight).T)
-    pairs = rounded.codes[:, 0, 0, : taps // 2 * 2].astype(int).reshape(12, -1, 2)
+    pairs = rounded.integers[:, 0, 0, : taps // 2 * 2].astype(int).reshape(12, -1, 2)
     assert 255 * max(pairs.clip(0).sum(-1).max(), -pairs.clip(None, 0).sum(-1).min()) < 2**15

@@ -1,89 +1,66 @@
-"""The graph form. Channels are always last: images are NHWC, token sequences NTC."""
+"""The graph form: nodes in execution order, fed by one input. `operators` says what each node means."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from asd_convert.graph.node import INPUT, NO_PADS, Node, Pads, Pair, Shape, UnsupportedGraph, as_pair, same_pads
+from asd_convert.graph.operators import find_operator, operator_of
+from asd_convert.graph.operators.activations import CURVES
+from asd_convert.graph.operators.clamps import CLAMPS
 from asd_runtime.arrays import Array
 
-Shape = tuple[int, ...]
-Pads = tuple[int, int, int, int]  # top, left, bottom, right; negative crops
-
-INPUT = "image"
-NO_PADS: Pads = (0, 0, 0, 0)
-CONVOLUTIONS = ("conv", "depthwise")
-WEIGHTED = (*CONVOLUTIONS, "linear")
-COPYING = ("concat", "maxpool", "pad")  # these make no new values, so their tensors share ranges and grids
-
-
-class UnsupportedGraph(Exception):
-    """The model uses something that this form cannot hold."""
-
-
-@dataclass(eq=False)
-class Node:
-    """An operation and the tensor that it makes, which share a name.
-
-    Weighted operations keep `weight` as [out, height, width, in]; `in` is 1 for a depthwise one.
-    `scale` multiplies by `weight`, and `offset` adds `bias`.
-    """
-
-    op: str
-    name: str
-    inputs: list[str]
-    weight: Array = field(default_factory=lambda: np.zeros(0, np.float32))
-    bias: Array = field(default_factory=lambda: np.zeros(0, np.float32))
-    activation: str | None = None  # "relu" or "relu6", applied last
-    window: tuple[int, int] = (1, 1)  # of maxpool and patches
-    stride: int = 1
-    pads: Pads = NO_PADS
-    heads: int = 1
-    epsilon: float = 0.0
-
-    @property
-    def kernel(self) -> tuple[int, int]:
-        return (self.weight.shape[1], self.weight.shape[2]) if self.op in WEIGHTED else self.window
-
-    @property
-    def is_pointwise(self) -> bool:
-        return self.kernel == (1, 1) and self.stride == 1 and self.pads == NO_PADS
-
-    @property
-    def reads_padding(self) -> bool:
-        return max(self.pads) > 0
+__all__ = ["INPUT", "NO_PADS", "Graph", "Node", "Pads", "Shape", "UnsupportedGraph", "same_pads"]
 
 
 @dataclass
 class Graph:
-    """Nodes in execution order, fed by one input."""
+    """With `any_size`, the engine may be given another height and width: multiples of the graph's total stride."""
 
     input_shape: Shape
     input_dtype: str = "float32"
     nodes: list[Node] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    any_size: bool = False  # the engine may change the input's height and width
+    any_size: bool = False
     _added: int = 0
 
     def add(self, op: str, *inputs: str, before: Node | None = None, **fields: Any) -> str:
-        """Add a node and return its name."""
-        for key in ("weight", "bias"):
-            if key in fields:
-                fields[key] = np.array(fields[key], np.float32, order="C")
-        if op in WEIGHTED:
+        """Add a node and return its name.
+
+        Args:
+            op: An operator of the table.
+            inputs: The tensors that it reads.
+            before: The node that it goes in front of. By default it comes last.
+            fields: Those of `Node` that the operator reads. One number serves as a `stride` or `window`.
+        """
+        for key in fields.keys() & {"weight", "bias"}:
+            fields[key] = np.array(fields[key], np.float32, order="C")
+        for key in fields.keys() & {"stride", "window"}:
+            fields[key] = as_pair(fields[key])
+        if find_operator(op).has_filters:
             fields.setdefault("bias", np.zeros(len(fields["weight"]), np.float32))
         self._added += 1
         node = Node(op, f"{op}_{self._added}", list(inputs), **fields)
+        operator_of(node)
         self.nodes.insert(self.nodes.index(before) if before else len(self.nodes), node)
         return node.name
 
+    def add_activation(self, source: str, name: str) -> str:
+        if name in CLAMPS:
+            return self.add("activation", source, activation=name)
+        if name not in CURVES:
+            raise UnsupportedGraph(f"the activation {name!r}")
+        return self.add(name, source)
+
     def add_affine(self, source: str, gain: Array, shift: Array) -> str:
-        """A gain and a shift per channel. As a convolution, its weights quantize per channel."""
+        """A gain and a shift for each channel of a map. As a convolution, its weights quantize per channel."""
         return self.add("depthwise", source, weight=gain.reshape(-1, 1, 1, 1), bias=shift)
 
     def add_batch_norm(
@@ -93,23 +70,27 @@ class Graph:
         return self.add_affine(source, gain, beta - mean * gain)
 
     def add_average_pool(
-        self, source: str, shape: Shape, window: tuple[int, int], stride: int, pads: Pads, *, count_padding: bool
+        self, source: str, shape: Shape, window: Pair, stride: int | Pair, pads: Pads, *, count_padding: bool
     ) -> str:
-        """Average pooling as a depthwise convolution, which both engines run fast in INT8."""
+        """Average pooling of a map of `shape`, as a depthwise convolution, which both engines run fast in INT8."""
+        if tuple(window) == tuple(shape[1:3]) and pads == NO_PADS:
+            return self.add("mean", source)
         weight = np.full((shape[-1], *window, 1), 1 / math.prod(window))
         pooled = self.add("depthwise", source, weight=weight, stride=stride, pads=pads)
         if count_padding or pads == NO_PADS:
             return pooled
         inside = np.pad(np.ones(shape[1:3]), (pads[0::2], pads[1::2]))
-        share = np.lib.stride_tricks.sliding_window_view(inside, window)[::stride, ::stride].mean((2, 3))
+        down, across = as_pair(stride)
+        share = sliding_window_view(inside, window)[::down, ::across].mean((2, 3))
         return self.add("scale", pooled, weight=1 / share[None, :, :, None])
 
     def copy(self) -> Graph:
-        """A graph that can be rewritten freely. Arrays are shared: replace them, never edit them."""
-        twin = copy.copy(self)
-        twin.nodes = [copy.copy(node) for node in self.nodes]
-        twin.outputs = list(self.outputs)
-        return twin
+        """A graph that can be rewritten freely. Arrays and input lists are shared: replace them, never edit them."""
+        return replace(self, nodes=[copy.copy(node) for node in self.nodes], outputs=list(self.outputs))
+
+    def at_size(self, height: int, width: int) -> Graph:
+        """A graph of any size, fixed to one."""
+        return replace(self.copy(), input_shape=(1, height, width, self.input_shape[-1]), any_size=False)
 
     def by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
@@ -138,45 +119,12 @@ class Graph:
     def shapes(self) -> dict[str, Shape]:
         shapes = {INPUT: self.input_shape}
         for node in self.nodes:
-            shapes[node.name] = _output_shape(node, [shapes[name] for name in node.inputs])
+            shapes[node.name] = operator_of(node).shape(node, [shapes[name] for name in node.inputs])
         return shapes
 
     def multiply_adds(self) -> dict[str, int]:
         shapes = self.shapes()
-        counts = dict.fromkeys(self.by_name(), 0)
-        for node in self.nodes:
-            if node.op in WEIGHTED:
-                counts[node.name] = math.prod(shapes[node.name]) * node.weight[0].size
-            elif node.op == "attention":
-                counts[node.name] = 2 * math.prod(shapes[node.name]) * shapes[node.inputs[1]][1]
-        return counts
-
-
-def same_pads(shape: Shape, kernel: tuple[int, int], stride: int) -> Pads:
-    """The padding that TensorFlow calls "same"."""
-    rows, columns = (
-        max((-(-size // stride) - 1) * stride + extent - size, 0)
-        for size, extent in zip(shape[1:3], kernel, strict=True)
-    )
-    return rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
-
-
-def _output_shape(node: Node, inputs: list[Shape]) -> Shape:
-    shape = inputs[0]
-    channels = len(node.weight) if node.op in WEIGHTED else shape[-1]
-    match node.op:
-        case "conv" | "depthwise" | "maxpool" | "pad":
-            height, width = (
-                (shape[1 + axis] + sum(node.pads[axis::2]) - node.kernel[axis]) // node.stride + 1 for axis in (0, 1)
-            )
-            return (1, height, width, channels)
-        case "concat":
-            return (*shape[:-1], sum(other[-1] for other in inputs))
-        case "mean" | "flatten":
-            return (1, channels)
-        case "patches":  # an empty first row leaves room for the class token
-            return (1, 1 + shape[1] * shape[2] // math.prod(node.window), math.prod(node.window) * channels)
-        case "first_token":
-            return (1, 1, channels)
-        case _:
-            return (*shape[:-1], channels)
+        return {
+            node.name: operator_of(node).multiply_adds(node, [shapes[name] for name in node.inputs])
+            for node in self.nodes
+        }

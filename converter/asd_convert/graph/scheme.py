@@ -10,51 +10,70 @@ from asd_runtime.arrays import Array
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The 256 values of an 8-bit tensor: `step * (code - zero)`, for codes from 0 to 255."""
+class Quantization:
+    """The values of an 8-bit tensor: `scale * (integer - zero_point)`, for integers from 0 to 255."""
 
-    step: float
-    zero: int
+    scale: float
+    zero_point: int
 
     @classmethod
-    def covering(cls, low: float, high: float) -> Grid:
-        low, high = min(low, 0.0), max(high, 0.0)
-        step = float(np.float32(max(high - low, 1e-20) / 255))
-        return cls(step, round(-low / step))
+    def covering(cls, low: float, high: float) -> Quantization:
+        low = min(float(low), 0.0)
+        high = max(float(high), 0.0)
+        scale = float(np.float32(max(high - low, 1e-20) / 255))
+        return cls(scale, round(-low / scale))
 
-    def encode(self, values: Array) -> Array:
-        return np.clip(np.rint(values / self.step) + self.zero, 0, 255).astype(np.uint8)
+    def quantize(self, values: Array) -> Array:
+        return np.clip(np.rint(values / self.scale) + self.zero_point, 0, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class Int8Weights:
-    """Signed codes with one step per output channel, and the bias that suits them."""
+    """Symmetric weights with one scale per output channel, and the bias that suits them."""
 
-    codes: Array
-    steps: Array
+    integers: Array
+    scales: Array
     bias: Array
 
-    def values(self) -> Array:
-        return self.codes * self.steps[:, None, None, None]
+    @classmethod
+    def of_affine(cls, gain: Array, shift: Array) -> Int8Weights:
+        """The exact 1 x 1 depthwise filter that multiplies each channel by a positive gain and adds a shift."""
+        return cls(np.full((len(gain), 1, 1, 1), 127, np.int8), (gain / 127).astype(np.float32), shift)
 
-    def integer_bias(self, incoming: Grid) -> Array:
-        return np.rint(self.bias / (self.steps.astype(np.float64) * incoming.step)).astype(np.int32)
+    def dequantized(self) -> Array:
+        return self.integers * self.scales[:, None, None, None]
+
+    def integer_bias(self, incoming: Quantization) -> Array:
+        return np.rint(self.bias / (self.scales.astype(np.float64) * incoming.scale)).astype(np.int32)
 
 
 @dataclass(frozen=True)
-class ScoreGrids:
+class ScoreQuantization:
     """For an attention whose scores are computed in INT8."""
 
-    operands: Grid  # queries and keys
-    scores: Grid
+    operands: Quantization  # queries and keys
+    scores: Quantization
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """Nodes in `static` read and write 8-bit tensors. Other nodes in `weights` quantize their input on the fly."""
+    """The default is float32 throughout.
+
+    Attributes:
+        static: Nodes that read and write 8-bit tensors.
+        tensors: The quantization of each such tensor.
+        weights: INT8 weights, by node. Unless the node is static or weight-only, it quantizes its input at run time.
+        weight_only: Nodes whose INT8 weights become float as the file loads.
+        attention: Attention nodes whose scores are INT8.
+        half_weights: Store the remaining filters as float16.
+    """
 
     static: frozenset[str] = frozenset()
-    grids: dict[str, Grid] = field(default_factory=dict)
+    tensors: dict[str, Quantization] = field(default_factory=dict)
     weights: dict[str, Int8Weights] = field(default_factory=dict)
-    attention: dict[str, ScoreGrids] = field(default_factory=dict)
+    weight_only: frozenset[str] = frozenset()
+    attention: dict[str, ScoreQuantization] = field(default_factory=dict)
     half_weights: bool = False
+
+    def is_dynamic(self, name: str) -> bool:
+        return name in self.weights and name not in self.static and name not in self.weight_only

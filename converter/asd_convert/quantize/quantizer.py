@@ -1,4 +1,4 @@
-"""Turn a graph and a choice of INT8 nodes into grids and rounded weights."""
+"""Turn a graph and a choice of INT8 nodes into scales and rounded weights."""
 
 from __future__ import annotations
 
@@ -6,99 +6,120 @@ from collections.abc import Set
 
 import numpy as np
 
-from asd_convert.graph.channels import rescale, trace_lanes
-from asd_convert.graph.ir import CONVOLUTIONS, COPYING, WEIGHTED, Graph, Node
-from asd_convert.graph.scheme import Grid, Int8Weights, Scheme
+from asd_convert.graph.ir import Graph, Node
+from asd_convert.graph.node import positions
+from asd_convert.graph.operators import operator_of
+from asd_convert.graph.operators.base import Int8
+from asd_convert.graph.passes.channels import rescale
+from asd_convert.graph.scheme import Int8Weights, Quantization, Scheme, ScoreQuantization
 from asd_convert.quantize.attention import balance_attention
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
+from asd_convert.quantize.equalization import Equalizer
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
-from asd_convert.quantize.sensitivity import leverage
-from asd_convert.quantize.statistics import Moments, gather
+from asd_convert.quantize.sensitivity import channel_sensitivity
+from asd_convert.quantize.statistics import gather
 from asd_convert.support.files import sha256
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
-_STATIC = (*CONVOLUTIONS, *COPYING, "add", "activation", "scale")
-# Every channel is stretched to this range. A ReLU6 then still clips where the stretched grid ends.
-_FULL_RANGE = 6.0
-# A linear layer's weights and inputs share the stretch (SmoothQuant). Weights need less, as their errors are handed on.
-_WEIGHTS_SHARE = 0.15
-
 
 class Quantizer:
-    """Convolutional parts become static INT8; linear layers, which follow norms, become dynamic INT8."""
+    """Feature maps become static INT8. Dense layers, which follow norms or pooling, become dynamic INT8.
+
+    Attributes:
+        graph: The graph after the exact rewrites that need pictures.
+        candidates: The nodes that can run in INT8.
+    """
 
     def __init__(self, graph: Graph, calibration: Array, *, limit_pairs: bool, int8_scores: bool = False) -> None:
-        graph, self._attention = balance_attention(graph, calibration) if int8_scores else (graph, {})
-        graph, mixed = rebase_bottlenecks(graph, calibration)
-        self.graph, self._limit_pairs = graph, limit_pairs
+        """Calibrate.
+
+        Args:
+            graph: A float graph with one output.
+            calibration: Pictures like those that it will see.
+            limit_pairs: Bound neighbouring weights, so that ONNX Runtime cannot saturate on x86 without VNNI.
+            int8_scores: Whether the engine can compute attention scores in INT8.
+        """
+        self._attention: dict[str, ScoreQuantization] = {}
+        if int8_scores:
+            graph, self._attention = balance_attention(graph, calibration)
+        graph, rebased = rebase_bottlenecks(graph, calibration)
+        self.graph = graph
+        self.candidates = frozenset(_candidates(graph) | self._attention.keys())
+        self._limit_pairs = limit_pairs
         self._statistics = gather(graph, calibration)
-        self._ranges = widen(graph, self._statistics.ranges, leverage(graph, calibration), mixed)
-        self._lanes = trace_lanes(graph, through_depthwise=False)
+        sensitivity = channel_sensitivity(graph, calibration)
+        self._ranges = widen(graph, self._statistics.ranges, sensitivity, rebased)
+        self._equalizer = Equalizer(graph, self._ranges, sensitivity)
         self._rounded: dict[tuple[str, str], Int8Weights] = {}
-        shapes = graph.shapes()
-        self.candidates = frozenset(
-            node.name
-            for node in graph.nodes
-            if node.op == "linear"
-            or node.name in self._attention
-            or (node.op in _STATIC and len(shapes[node.name]) == 4)
-        )
 
     def quantize(self, chosen: Set[str]) -> tuple[Graph, Scheme]:
         """The rescaled graph, and its scheme with the `chosen` candidates in INT8."""
-        static = [node for node in self.graph.nodes if node.name in chosen and node.op in _STATIC]
-        eight_bit = {name for node in static for name in (node.name, *node.inputs)}
-        gains = self._gains(eight_bit, chosen)
+        static = [node for node in self.graph.nodes if node.name in chosen and operator_of(node).int8.is_static]
+        static_names = frozenset(node.name for node in static)
+        eight_bit = static_names.union(*(node.inputs for node in static))
+        gains = self._equalizer.gains(static_names, eight_bit)
         graph = rescale(self.graph, gains)
-        grids = self._grids(static, eight_bit, gains)
-        layers = [node for node in graph.nodes if node.name in chosen and node.op in WEIGHTED]
-        weights = {node.name: self._round(node, gains[node.inputs[0]], grids) for node in progress(layers, "rounding")}
+        tensors = self._tensors(static, eight_bit, gains)
+        layers = [node for node in graph.nodes if node.name in chosen and operator_of(node).has_filters]
+        weights = {}
+        for node in progress(layers, "rounding"):
+            smallest = _smallest_scales(node, tensors if node.name in static_names else None)
+            weights[node.name] = self._round(node, gains[node.inputs[0]], smallest)
         attention = {name: own for name, own in self._attention.items() if name in chosen}
-        return graph, Scheme(frozenset(node.name for node in static), grids, weights, attention)
+        return graph, Scheme(static=static_names, tensors=tensors, weights=weights, attention=attention)
 
-    def _gains(self, eight_bit: Set[str], chosen: Set[str]) -> dict[str, Array]:
-        """Stretch each lane to the full range, which gives every channel the whole grid."""
-        lanes = self._lanes
-        reach, weight_size, pinned = np.zeros(len(lanes.pinned)), np.zeros(len(lanes.pinned)), lanes.pinned.copy()
-        for name in eight_bit:
-            np.maximum.at(reach, lanes.of[name], np.abs(self._ranges[name]).max(0))
-        for node in self.graph.nodes:
-            own, incoming = lanes.of[node.name], lanes.of[node.inputs[0]]
-            if node.activation == "relu6":
-                pinned[own] |= (node.name not in eight_bit) | (reach[own] > _FULL_RANGE)
-            if node.op == "linear":
-                np.maximum.at(weight_size, incoming, np.sqrt((node.weight**2).mean((0, 1, 2))))
-                reach[incoming] = np.abs(self._ranges[node.inputs[0]]).max(0)
-        free = ~pinned & (reach > 0)
-        gain = np.ones(len(reach))
-        gain[free] = np.where(weight_size > 0, (weight_size * reach) ** _WEIGHTS_SHARE, _FULL_RANGE)[free] / reach[free]
-        return {name: gain[lane] for name, lane in lanes.of.items()}
-
-    def _grids(self, static: list[Node], eight_bit: Set[str], gains: dict[str, Array]) -> dict[str, Grid]:
-        groups = {name: {name} for name in eight_bit}
+    def _tensors(self, static: list[Node], eight_bit: Set[str], gains: dict[str, Array]) -> dict[str, Quantization]:
+        sharing = {name: frozenset([name]) for name in eight_bit}  # the tensors that must have one scale
+        dictated = {}
         for node in static:
-            if node.op in COPYING:
-                merged = groups[node.name].union(*(groups[name] for name in node.inputs))
-                groups.update(dict.fromkeys(merged, merged))
-        bounds = {name: self._ranges[name] * gains[name] for name in eight_bit}
-        low, high = ({name: float(pick(bounds[name])) for name in eight_bit} for pick in (np.min, np.max))
-        return {
-            name: Grid.covering(min(low[member] for member in group), max(high[member] for member in group))
-            for name, group in groups.items()
-        }
+            operator = operator_of(node)
+            if operator.int8 is Int8.COPYING:
+                merged = sharing[node.name].union(*(sharing[name] for name in node.inputs))
+                sharing.update(dict.fromkeys(merged, merged))
+            if operator.fixed_quantization:
+                dictated[node.name] = operator.fixed_quantization
+        found = {}
+        for names in set(sharing.values()):
+            extremes = np.concatenate([self._ranges[name] * gains[name] for name in names], axis=1)
+            found.update(dict.fromkeys(names, Quantization.covering(extremes.min(), extremes.max())))
+        return found | dictated
 
-    def _round(self, node: Node, incoming: Array, grids: dict[str, Grid]) -> Int8Weights:
-        smallest = np.abs(node.bias) * 2.0**-29 + 1e-20
-        if node.op != "linear":
-            # Engines need the bias to fit 32 bits, and the requantization factor to be a normal number.
-            smallest = (smallest + grids[node.name].step * 2.0**-24) / grids[node.inputs[0]].step
-        key = node.name, sha256(node.weight.tobytes() + smallest.tobytes())
+    def _round(self, node: Node, incoming_gains: Array, smallest_scales: Array) -> Int8Weights:
+        key = node.name, sha256(node.weight.tobytes() + smallest_scales.tobytes())
         if key not in self._rounded:
-            taps = node.kernel[0] * node.kernel[1]
-            gain = (incoming[:, None] if node.op == "depthwise" else np.tile(incoming, taps)[None]).astype(np.float32)
-            moments = self._statistics.moments[node.name]
-            moments = Moments(moments.mean * gain, moments.covariance * gain[:, None] * gain[..., None])
-            self._rounded[key] = round_weights(node, moments, smallest, limit_pairs=self._limit_pairs)
+            if node.op == "depthwise":
+                tap_gains = incoming_gains[:, None]
+            else:
+                tap_gains = np.tile(incoming_gains, node.kernel[0] * node.kernel[1])[None]
+            moments = self._statistics.moments[node.name].scaled(tap_gains)
+            self._rounded[key] = round_weights(node, moments, smallest_scales, limit_pairs=self._limit_pairs)
         return self._rounded[key]
+
+
+def _candidates(graph: Graph) -> set[str]:
+    shapes = graph.shapes()
+    readers = graph.consumers()
+
+    def is_candidate(node: Node) -> bool:
+        operator = operator_of(node)
+        source = node.inputs[0]
+        if not operator.int8.is_static:
+            return operator.int8 is Int8.DYNAMIC
+        if len(shapes[source]) != 4 or positions(shapes[source]) == 1:
+            return False  # calibration sees too few values of a vector, and 8 bits would save no time
+        if node.op == "mean":
+            return len(readers[source]) > 1  # in squeeze-and-excitation; the last pooling keeps its precision
+        is_copied = any(operator_of(reader).int8 is Int8.COPYING for reader in readers[node.name])
+        return not (operator.fixed_quantization and is_copied)  # a dictated scale cannot be shared
+
+    return {node.name for node in graph.nodes if is_candidate(node)}
+
+
+def _smallest_scales(node: Node, tensors: dict[str, Quantization] | None) -> Array:
+    """Engines need a static layer's bias to fit 32 bits, and its requantization factor to be a normal number."""
+    smallest = np.abs(node.bias) * 2.0**-29 + 1e-20
+    if tensors is None:
+        return smallest
+    return (smallest + tensors[node.name].scale * 2.0**-24) / tensors[node.inputs[0]].scale

@@ -8,44 +8,83 @@ Large, early maps see so many that their extremes are rare spikes, which are bet
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 
 import numpy as np
 
-from asd_convert.graph.ir import COPYING, INPUT, Graph, Node
+from asd_convert.graph.ir import INPUT, Graph, Node
+from asd_convert.graph.node import positions
+from asd_convert.graph.operators import operator_of
+from asd_convert.graph.operators.activations import Curve
+from asd_convert.graph.operators.base import Int8
+from asd_convert.graph.operators.clamps import find_clamp
 from asd_runtime.arrays import Array
 
 _SMALL_MAP = 49  # positions
-_HEADROOM, _SPIKES_CLIPPED = 1.1, 0.75
+_HEADROOM = 1.1
+_SPIKES_CLIPPED = 0.75
 _NOISE_FOR_ROOM = 1.5  # extra rounding noise accepted, against a typical tensor's at the ranges that were seen
 
 
-def widen(graph: Graph, seen: dict[str, Array], leverage: dict[str, Array], mixed: set[str]) -> dict[str, Array]:
-    """`seen` is [2, channels] for each tensor. `leverage` is the squared feature change per squared step.
+def magnitude(ranges: Array) -> Array:
+    """Each channel's largest absolute value, from its lowest and highest."""
+    return np.abs(ranges).max(0)
 
-    The tensors in `mixed` are rebased bottlenecks, whose outliers are spread evenly over their channels.
+
+def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], rebased: Set[str]) -> dict[str, Array]:
+    """Each tensor's ranges, as [2, channels].
+
+    Args:
+        graph: The graph.
+        seen: The ranges in calibration.
+        sensitivity: From `channel_sensitivity`.
+        rebased: The bottlenecks whose outliers were spread evenly over their channels.
     """
-    noise = {name: float(leverage[name] @ np.abs(seen[name]).max(0) ** 2) for name in leverage}
-    typical, ranges, shapes = float(np.median([*noise.values()] or [0])), dict(seen), graph.shapes()
+    shapes = graph.shapes()
+    readers = graph.consumers()
+    limits = {node.name: _limits(node, readers[node.name]) for node in graph.nodes}
+    ranges = seen | {name: seen[name].clip(*limits[name]) for name in limits}
+    noise = {name: float(own @ magnitude(ranges[name]) ** 2) for name, own in sensitivity.items()}
+    typical_noise = float(np.median([*noise.values()] or [0]))
     for node in graph.nodes:
         name = node.name
-        if node.op in COPYING:
-            ranges[name] = np.concatenate([ranges[source] for source in node.inputs], 1)
+        operator = operator_of(node)
+        if operator.int8 is Int8.COPYING:
+            ranges[name] = operator.carry_channels(node, [ranges[source] for source in node.inputs], shapes[name][-1])
         elif node.op == "offset" and node.inputs == [INPUT]:  # any photo may hold black and white
-            shift = node.bias.reshape(-1, 3)[0]
-            ranges[name] = np.stack([np.minimum(seen[name][0], shift), np.maximum(seen[name][1], shift + 255)])
-        elif name in leverage:
-            risk = min(_SMALL_MAP / math.prod(shapes[name][1:3]), 1)
-            allowance = _NOISE_FOR_ROOM * min(noise[name], typical)
-            reach = _reach(node, np.abs(seen[name]).max(0), leverage[name], allowance, risk, name in mixed)
-            ranges[name] = np.stack([-reach * (seen[name].min() < 0), reach])
+            black = node.bias.reshape(-1, shapes[name][-1])[0]
+            ranges[name] = np.stack([np.minimum(seen[name][0], black), np.maximum(seen[name][1], black + 255)])
+        elif name in sensitivity:
+            risk = min(_SMALL_MAP / positions(shapes[name]), 1)
+            allowance = _NOISE_FOR_ROOM * min(noise[name], typical_noise)
+            bound = _bound(node, magnitude(ranges[name]), sensitivity[name], allowance, risk, name in rebased)
+            is_signed = seen[name].min() < 0
+            ranges[name] = np.stack([-bound * is_signed, bound]).clip(*limits[name])
     return ranges
 
 
-def _reach(node: Node, seen: Array, leverage: Array, allowance: float, risk: float, mixed: bool) -> Array:
-    tight, widest = _HEADROOM * seen, _HEADROOM * seen.max()
-    if node.activation == "relu6":  # bounded already: with its whole range, it can never clip
-        return np.full_like(seen, min(widest, 6))
-    if mixed:
+def _limits(node: Node, readers: list[Node]) -> tuple[float, float]:
+    """Beyond these, a tensor has no values, or none that its readers could tell apart."""
+    operator = operator_of(node)
+    curves = [curve for curve in map(operator_of, readers) if isinstance(curve, Curve)]
+    low = operator.lowest if isinstance(operator, Curve) else -math.inf
+    high = 1.0 if operator.gives_probabilities else math.inf
+    if curves and len(curves) == len(readers):
+        low = max(low, min(curve.varies_within[0] for curve in curves))
+        high = min(high, max(curve.varies_within[1] for curve in curves))
+    return low, high
+
+
+def _bound(node: Node, seen: Array, sensitivity: Array, allowance: float, risk: float, rebased: bool) -> Array:
+    """Each channel gets an equal part of the `allowance` of noise, so those that matter least gain most room."""
+    tight = _HEADROOM * seen
+    widest = tight.max()
+    ceiling = find_clamp(node.activation).high
+    if math.isfinite(ceiling):  # bounded already: with its whole range, it can never clip
+        return np.full_like(seen, min(widest, ceiling))
+    if rebased:
         tight = seen * (_SPIKES_CLIPPED + (_HEADROOM - _SPIKES_CLIPPED) * risk)
-        allowance, widest = allowance * risk, tight.max() * (1 + risk)
-    return np.minimum(np.sqrt(tight**2 + allowance / len(seen) / np.maximum(leverage, 1e-200)), widest)
+        widest = tight.max() * (1 + risk)
+        allowance *= risk
+    room = allowance / len(seen) / np.maximum(sensitivity, 1e-200)
+    return np.minimum(np.sqrt(tight**2 + room), widest)

@@ -1,7 +1,7 @@
 """Round weights so that a layer's output, rather than each weight, stays close.
 
-Each tap's rounding error is handed on to the taps that are correlated with it (Frantar et al., GPTQ, 2022),
-and what remains on average goes into the bias.
+Each tap's rounding error is handed on to the taps that are correlated with it (GPTQ: Frantar et al., 2022),
+and what remains on average goes into the bias (bias correction: Nagel et al., 2019).
 """
 
 from __future__ import annotations
@@ -14,37 +14,55 @@ from asd_convert.graph.scheme import Int8Weights
 from asd_convert.quantize.statistics import Moments
 from asd_runtime.arrays import Array
 
-_LARGEST_CODE = 127
+_LARGEST_INTEGER = 127
 # Without VNNI, ONNX Runtime on x86 sums neighbouring uint8 x int8 products in 16 bits, with saturation.
 # 255 * 128 fits, so neighbours of one sign may total 128. That costs far less than 7-bit weights.
 LARGEST_PAIR = 128
 _DAMPING = 0.02
 _BLOCK = 64
-_DEPTHWISE_STEPS = np.linspace(1, 1.25, 24, dtype=np.float32)  # with few taps, a lucky step rounds much better
+_DEPTHWISE_TRIALS = np.linspace(1, 1.25, 24, dtype=np.float32)
 
 
-def round_weights(node: Node, moments: Moments, smallest_step: Array, *, limit_pairs: bool) -> Int8Weights:
+def round_weights(node: Node, moments: Moments, smallest_scale: Array, *, limit_pairs: bool) -> Int8Weights:
+    """Round one layer.
+
+    Args:
+        node: The layer.
+        moments: Of the windows that its filters see.
+        smallest_scale: For each output channel.
+        limit_pairs: Keep neighbouring weights within `LARGEST_PAIR`.
+    """
     weight = node.weight.reshape(len(node.weight), -1)
     limit_pairs = limit_pairs and node.op != "depthwise"
-    steps = np.maximum(_tightest_steps(weight, limit_pairs), smallest_step).astype(np.float32)
-    if node.op == "depthwise":
-        tried = steps[:, None] * _DEPTHWISE_STEPS
-        exact = weight[:, None] / tried[..., None]
-        rounded = _round_in_turn(exact, moments.covariance, limit_pairs=False)
-        errors = (rounded - exact) * tried[..., None]
-        best = np.arange(len(weight)), ((errors @ moments.covariance) * errors).sum(-1).argmin(1)
-        codes, steps = rounded[best], tried[best]
+    scales = np.maximum(_tightest_scales(weight, limit_pairs), smallest_scale).astype(np.float32)
+    if moments.covariance is None:
+        integers = np.rint(weight / scales[:, None])
+    elif node.op == "depthwise":
+        integers, scales = _round_depthwise(weight, scales, moments.covariance)
     else:
-        codes = _round_in_turn((weight / steps[:, None])[None], moments.covariance, limit_pairs=limit_pairs)[0]
-    bias = node.bias + ((weight - codes * steps[:, None]) * moments.mean).sum(1)
-    return Int8Weights(codes.astype(np.int8).reshape(node.weight.shape), steps, bias.astype(np.float32))
+        integers = _round_in_turn((weight / scales[:, None])[None], moments.covariance, limit_pairs=limit_pairs)[0]
+    mean_error = ((weight - integers * scales[:, None]) * moments.mean).sum(1)
+    bias = (node.bias + mean_error).astype(np.float32)
+    return Int8Weights(integers.astype(np.int8).reshape(node.weight.shape), scales, bias)
 
 
-def _tightest_steps(weight: Array, limit_pairs: bool) -> Array:
-    steps = np.abs(weight).max(1) / _LARGEST_CODE
+def _round_depthwise(weight: Array, tightest: Array, covariance: Array) -> tuple[Array, Array]:
+    """Each filter's integers and scale. With few taps, a lucky scale rounds much better, so several are tried."""
+    scales = tightest[:, None] * _DEPTHWISE_TRIALS
+    exact = weight[:, None] / scales[..., None]
+    rounded = _round_in_turn(exact, covariance, limit_pairs=False)
+    errors = (rounded - exact) * scales[..., None]
+    best = ((errors @ covariance) * errors).sum(-1).argmin(1)
+    channels = np.arange(len(weight))
+    return rounded[channels, best], scales[channels, best]
+
+
+def _tightest_scales(weight: Array, limit_pairs: bool) -> Array:
+    scales = np.abs(weight).max(1) / _LARGEST_INTEGER
     if limit_pairs and weight.shape[1] > 1:
-        steps = np.maximum(steps, np.abs(weight[:, :-1:2] + weight[:, 1::2]).max(1) / LARGEST_PAIR)
-    return steps
+        pairs = weight[:, :-1:2] + weight[:, 1::2]
+        scales = np.maximum(scales, np.abs(pairs).max(1) / (LARGEST_PAIR - 0.01))
+    return scales
 
 
 def _round_in_turn(exact: Array, covariance: Array, *, limit_pairs: bool) -> Array:
@@ -53,20 +71,21 @@ def _round_in_turn(exact: Array, covariance: Array, *, limit_pairs: bool) -> Arr
     order = np.argsort(-np.einsum("gtt->t", covariance), kind="stable")
     handover = _handover(covariance[:, order][:, :, order])
     remaining = np.ascontiguousarray(exact.transpose(2, 0, 1)[order], np.float32)
-    codes = np.zeros((taps + 1, *remaining.shape[1:]), np.float32)  # the spare row partners an odd last tap
+    integers = np.zeros((taps + 1, *remaining.shape[1:]), np.float32)  # the spare row partners an odd last tap
     for start in range(0, taps, _BLOCK):
         stop = min(start + _BLOCK, taps)
         errors = np.zeros((len(exact), stop - start, exact.shape[1]), np.float32)
         for turn in range(start, stop):
             wanted = remaining[turn] - (handover[:, None, start:stop, turn] @ errors)[:, 0]
-            code = np.rint(wanted)
+            integer = np.rint(wanted)
             if limit_pairs:
-                partner = codes[order[turn] ^ 1]
-                code = np.maximum(np.minimum(code, LARGEST_PAIR - partner), -LARGEST_PAIR - partner)
-            code = codes[order[turn]] = np.maximum(np.minimum(code, _LARGEST_CODE), -_LARGEST_CODE)
-            errors[:, turn - start] = wanted - code
+                partner = integers[order[turn] ^ 1]
+                integer = np.maximum(np.minimum(integer, LARGEST_PAIR - partner), -LARGEST_PAIR - partner)
+            integer = np.maximum(np.minimum(integer, _LARGEST_INTEGER), -_LARGEST_INTEGER)
+            integers[order[turn]] = integer
+            errors[:, turn - start] = wanted - integer
         remaining[stop:] -= (handover[:, start:stop, stop:].transpose(0, 2, 1) @ errors).transpose(1, 0, 2)
-    return codes[:taps].transpose(1, 2, 0)
+    return integers[:taps].transpose(1, 2, 0)
 
 
 def _handover(covariance: Array) -> Array:

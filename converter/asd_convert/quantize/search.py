@@ -1,4 +1,4 @@
-"""The precision search: plain INT8 where it is good enough, and float for the few layers where it is not."""
+"""The mixed-precision search: plain INT8 where it is good enough, and float for the few layers where it is not."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from asd_convert.graph.ir import WEIGHTED, Graph
+from asd_convert.graph.ir import Graph
+from asd_convert.graph.operators import operator_of
 from asd_convert.graph.scheme import Scheme
 from asd_convert.quantize.budget import Budget
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
-from asd_convert.quantize.sensitivity import rate
+from asd_convert.quantize.sensitivity import measure_sensitivity
 from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 
 _ROUNDS = 5
-_DRIFT_TRUSTED = 0.75
+_DRIFT_TRUSTED = 0.75  # part of what few photos show is chance
 _LAYERS_REPORTED = 20
 
 
@@ -34,6 +35,7 @@ class LayerError:
 class Outcome:
     content: bytes
     int8_share: float
+    is_static: bool  # whether it has any 8-bit tensors
     plain_error: float  # estimated, with every layer in INT8
     float_layers: list[str]
     layers: list[LayerError]  # those that cause most error
@@ -48,34 +50,54 @@ def search(
     write: Callable[[Graph, Scheme], bytes],
     run: Callable[[bytes], Array],
 ) -> Outcome:
-    """`images` were held out of calibration. `run` gives a file's features of them, on the real engine."""
-    graph, variance = quantizer.graph, max(float(features.astype(np.float64).var(0).sum()), 1e-60)
-    sensitivity = rate(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
+    """The fastest file within the budget.
+
+    Args:
+        quantizer: Of the graph.
+        images: Pictures that were held out of calibration.
+        features: The float model's, for those pictures.
+        per_token: The dynamic layers that the engine gives a scale for each token.
+        budget: How much error to accept.
+        write: Makes a file.
+        run: Gives a file's features of `images`, on the real engine.
+    """
+    graph = quantizer.graph
+    variance = max(float(features.astype(np.float64).var(0).sum()), 1e-60)
+    sensitivity = measure_sensitivity(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
     ladder = plans(graph, quantizer.candidates, sensitivity)
 
     def attempt(plan: Plan) -> tuple[bytes, float]:
         rescaled, scheme = quantizer.quantize(plan.int8)
         found = run(write(rescaled, scheme))
-        # Rounding noise passes through ReLUs, and so leaves a steady drift. Part of what few photos show is chance.
-        drift = _DRIFT_TRUSTED * (found - features).mean(0)
-        rescaled.outputs = [rescaled.add("offset", *rescaled.outputs, bias=-drift)]
-        error = feature_error(found - drift, features)
+        if not _gives_probabilities(graph):
+            # Bias correction: rounding noise passes through ReLUs, and so leaves a steady drift.
+            drift = _DRIFT_TRUSTED * (found - features).mean(0)
+            rescaled.outputs = [rescaled.add("offset", *rescaled.outputs, bias=-drift)]
+            found = found - drift
+        error = feature_error(found, features)
         log.info("  %.0f%% of the multiply-adds in INT8: feature error %.3f", 100 * plan.int8_share, error)
         return write(rescaled, scheme), error
 
     plan, content = settle(ladder, budget, attempt)
-    errors = {
-        node.name: (sensitivity.layers.get(node.name, 0) + sensitivity.tensors.get(node.name, 0)) ** 0.5
-        for node in graph.nodes
-    }
+    errors = {node.name: sensitivity.error_of(node.name) for node in graph.nodes}
     worst = sorted(errors, key=lambda name: -errors[name])[:_LAYERS_REPORTED]
+    layers = [node.name for node in graph.nodes if operator_of(node).has_filters]
     return Outcome(
-        content,
-        plan.int8_share,
-        sum([*sensitivity.layers.values(), *sensitivity.tensors.values()]) ** 0.5,
-        [node.name for node in graph.nodes if node.op in WEIGHTED and node.name not in plan.int8],
-        [LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
+        content=content,
+        int8_share=plan.int8_share,
+        is_static=any(operator_of(node).int8.is_static for node in graph.nodes if node.name in plan.int8),
+        plain_error=sensitivity.total_error(),
+        float_layers=[name for name in layers if name not in plan.int8],
+        layers=[LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
     )
+
+
+def _gives_probabilities(graph: Graph) -> bool:
+    nodes = graph.by_name()
+    last = nodes[graph.outputs[0]]
+    if last.op == "reshape":
+        last = nodes[last.inputs[0]]
+    return operator_of(last).gives_probabilities
 
 
 def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[bytes, float]]) -> tuple[Plan, bytes]:
@@ -83,7 +105,10 @@ def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[b
 
     A correction can overshoot too, so the plans between a failure and a success are then bisected.
     """
-    failed, passed, content, correction = -1, len(ladder) - 1, None, 1.0
+    failed = -1  # the last plan known to fail
+    passed = len(ladder) - 1  # the first known to pass
+    content = None
+    correction = 1.0
     for _ in range(_ROUNDS):
         if content is None:
             index = ladder.index(_choose(ladder[failed + 1 :], budget, correction))
@@ -91,10 +116,13 @@ def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[b
             index = (failed + passed) // 2
         candidate, error = attempt(ladder[index])
         if not error <= budget.limit and ladder[index].int8:  # NaN fails too
-            failed, correction = index, error / max(ladder[index].error, 1e-9)
+            failed = index
+            correction = error / max(ladder[index].error, 1e-9)
         else:
-            passed, content = index, candidate
-        if content and (failed in (-1, passed - 1) or ladder[passed].int8_share >= budget.share):
+            passed = index
+            content = candidate
+        nothing_between = failed in (-1, passed - 1)
+        if content and (nothing_between or ladder[passed].int8_share >= budget.share):
             break
     return ladder[passed], content or attempt(ladder[passed])[0]
 

@@ -1,12 +1,13 @@
 """How much of the feature error each rounded tensor and each rounded layer causes.
 
-One backward pass along a random direction of the features shows, to first order, what a small change to any
-tensor does to them. So all layers are rated at once, instead of one trial per layer.
+One backward pass along a random direction of the features (Hutchinson's estimator) shows, to first order, what a small
+change to any tensor does to them. So all layers are measured at once, instead of one trial per layer.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from dataclasses import dataclass
 import torch
 
 from asd_convert.graph import execute
-from asd_convert.graph.ir import COPYING, Graph, Node
-from asd_convert.graph.scheme import Grid, Scheme, ScoreGrids
+from asd_convert.graph.ir import Graph, Node
+from asd_convert.graph.operators import operator_of
+from asd_convert.graph.operators.base import Int8
+from asd_convert.graph.operators.filters import Filter
+from asd_convert.graph.operators.tokens import join_heads, split_heads
+from asd_convert.graph.scheme import Quantization, Scheme, ScoreQuantization
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
@@ -30,68 +35,92 @@ class Sensitivity:
     tensors: dict[str, float]
     layers: dict[str, float]
 
+    def error_of(self, name: str) -> float:
+        return math.sqrt(self.layers.get(name, 0) + self.tensors.get(name, 0))
 
-def rate(graph: Graph, scheme: Scheme, images: Array, variance: float, per_token: Set[str]) -> Sensitivity:
-    """`variance` is the features' total variance. The dynamic layers in `per_token` have a grid for each token."""
+    def total_error(self) -> float:
+        return math.sqrt(sum(self.layers.values()) + sum(self.tensors.values()))
+
+
+def measure_sensitivity(
+    graph: Graph, scheme: Scheme, images: Array, variance: float, per_token: Set[str]
+) -> Sensitivity:
+    """`variance` is the features' total variance. The dynamic layers in `per_token` have a scale for each token."""
     images = images[:_IMAGES]
     found = Sensitivity(defaultdict(float), defaultdict(float))
 
     def credit(account: dict[str, float], name: str, change: torch.Tensor, gradient: torch.Tensor) -> None:
-        by_channel = (gradient * change).flatten(1, -2).sum(1)
+        by_channel = (gradient * change).reshape(len(change), -1, change.shape[-1]).sum(1)
         account[name] += float(by_channel.square().sum()) / float(variance * len(images))
 
     def observe(node: Node, inputs: list[torch.Tensor], result: torch.Tensor) -> None:
-        changes, source = [], inputs[0]
-        with torch.no_grad():
-            if node.op not in COPYING and (grid := scheme.grids.get(node.name)):
-                changes.append((found.tensors, _rounded(result, grid) - result))
-            if grids := scheme.attention.get(node.name):
-                changes.append((found.layers, _attend_rounded(node, inputs, grids) - result))
-            if weights := scheme.weights.get(node.name):
-                seen = _rounded_on_the_fly(source, node.name in per_token) if node.op == "linear" else source
-                changes.append(
-                    (found.layers, execute.apply_weights(node, seen, weights.values(), weights.bias) - result)
-                )
-        for account, change in changes:
-            result.register_hook(functools.partial(credit, account, node.name, change))
+        operator = operator_of(node)
 
-    backpropagate(graph, images, observe, "rating layers")
+        def charge(account: dict[str, float], inexact: torch.Tensor) -> None:
+            result.register_hook(functools.partial(credit, account, node.name, inexact - result))
+
+        with torch.no_grad():
+            if operator.int8 is not Int8.COPYING and node.name in scheme.tensors:
+                charge(found.tensors, _rounded(result, scheme.tensors[node.name]))
+            if node.name in scheme.attention:
+                charge(found.layers, _attend_rounded(node, inputs, scheme.attention[node.name]))
+            if isinstance(operator, Filter) and (weights := scheme.weights.get(node.name)):
+                x = (
+                    _rounded_at_run_time(inputs[0], node.name in per_token)
+                    if scheme.is_dynamic(node.name)
+                    else inputs[0]
+                )
+                weight = torch.from_numpy(weights.dequantized())
+                charge(found.layers, operator.apply(node, x, weight, torch.from_numpy(weights.bias)))
+
+    backpropagate(graph, images, observe, "measuring layers")
     return Sensitivity(dict(found.tensors), dict(found.layers))
 
 
-def leverage(graph: Graph, images: Array) -> dict[str, Array]:
-    """For each channel of each feature map: how strongly rounding it moves the features, in relative terms."""
+def channel_sensitivity(graph: Graph, images: Array) -> dict[str, Array]:
+    """For each channel of each map: the squared feature error per unit variance of noise on it.
+
+    That is the diagonal of the Gauss-Newton matrix, summed over the channel's pixels.
+    """
     found: dict[str, Array] = {}
 
     def credit(name: str, gradient: torch.Tensor) -> None:
         found[name] = found.get(name, 0) + gradient.square().flatten(0, -2).sum(0).double().numpy()
 
     def observe(node: Node, _: list[torch.Tensor], result: torch.Tensor) -> None:
-        if result.ndim == 4 and node.op not in COPYING:
+        if result.ndim == 4 and operator_of(node).int8 is not Int8.COPYING:
             result.register_hook(functools.partial(credit, node.name))
 
-    backpropagate(graph, images, observe, "rating channels")
-    return found
+    features = backpropagate(graph, images, observe, "measuring channels").double()
+    spread = max(float((features - features.mean(0)).square().sum()), 1e-60)
+    return {name: values / spread for name, values in found.items()}
 
 
-def backpropagate(graph: Graph, images: Array, observe: execute.Observer, label: str) -> None:
+def backpropagate(graph: Graph, images: Array, observe: execute.Observer, label: str) -> torch.Tensor:
+    """Run the first few images forwards, and a random direction of their features backwards. Returns the features."""
     generator = torch.Generator().manual_seed(0)
+    batches = []
     for batch in progress(torch.from_numpy(images[:_IMAGES]).float().split(_BATCH), label):
         features = execute.run(graph, batch.clone().requires_grad_(), observe)
         features.backward(torch.randint(2, features.shape, generator=generator) * 2.0 - 1)
+        batches.append(features.detach())
+    return torch.cat(batches)
 
 
-def _rounded(values: torch.Tensor, grid: Grid) -> torch.Tensor:
-    return (values / grid.step).round_().clamp_(-grid.zero, 255 - grid.zero).mul_(grid.step)
+def _rounded(values: torch.Tensor, quantization: Quantization) -> torch.Tensor:
+    integers = (values / quantization.scale).round_()
+    return integers.clamp_(-quantization.zero_point, 255 - quantization.zero_point).mul_(quantization.scale)
 
 
-def _attend_rounded(node: Node, inputs: list[torch.Tensor], grids: ScoreGrids) -> torch.Tensor:
-    query, key, value = (execute.by_head(node, part) for part in inputs)
-    scores = _rounded(_rounded(query, grids.operands) @ _rounded(key, grids.operands).mT, grids.scores)
-    return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
+def _attend_rounded(node: Node, inputs: list[torch.Tensor], int8: ScoreQuantization) -> torch.Tensor:
+    query, key, value = (split_heads(node, tokens) for tokens in inputs)
+    scores = _rounded(query, int8.operands) @ _rounded(key, int8.operands).mT
+    return join_heads(_rounded(scores, int8.scores).softmax(-1) @ value)
 
 
-def _rounded_on_the_fly(values: torch.Tensor, per_token: bool) -> torch.Tensor:
-    axes = (2,) if per_token else (1, 2)
-    step = (values.amax(axes, True).clamp_min(0) - values.amin(axes, True).clamp_max(0)).clamp_min(1e-20) / 255
-    return (values / step).round() * step
+def _rounded_at_run_time(values: torch.Tensor, per_token: bool) -> torch.Tensor:
+    axes = (-1,) if per_token else tuple(range(1, values.ndim))
+    high = values.amax(axes, keepdim=True).clamp_min(0)
+    low = values.amin(axes, keepdim=True).clamp_max(0)
+    scale = (high - low).clamp_min(1e-20) / 255
+    return (values / scale).round() * scale

@@ -25,8 +25,10 @@ def quantize_stock(
 def _quantize_tflite(content: bytes, scheme: str, calibration: Array, per_channel: bool) -> bytes:
     from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
 
-    operations, names = qtyping.TFLOperationName, algorithm_manager.AlgorithmName
-    tool, ranges = quantizer.Quantizer(bytearray(content)), None
+    operations = qtyping.TFLOperationName
+    names = algorithm_manager.AlgorithmName
+    tool = quantizer.Quantizer(bytearray(content))
+    ranges = None
     if scheme == "fp16":
         tool.add_weight_only_config(".*", operations.ALL_SUPPORTED, 16, algorithm_key=names.FLOAT_CASTING)
     elif scheme == "dynamic":
@@ -36,7 +38,8 @@ def _quantize_tflite(content: bytes, scheme: str, calibration: Array, per_channe
         tool.add_static_config(".*", operations.ALL_SUPPORTED, 8, 8)
         for edge in (operations.INPUT, operations.OUTPUT):
             tool.update_quantization_recipe(".*", edge, algorithm_key=names.NO_QUANTIZE)
-        ((key, signature),) = import_engine("tflite").Interpreter(model_content=content).get_signature_list().items()
+        signatures = import_engine("tflite").Interpreter(model_content=content).get_signature_list()
+        ((key, signature),) = signatures.items()
         ranges = tool.calibrate({key: [{signature["inputs"][0]: image[None]} for image in calibration]})
     return bytes(tool.quantize(ranges).quantized_model)
 
@@ -62,7 +65,8 @@ def _quantize_onnx(content: bytes, scheme: str, calibration: Array, bits: int) -
         "weight_type": quantization.QuantType.QInt8,
     }
     with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source = Path(folder, "float.onnx")
+        output = Path(folder, "int8.onnx")
         del model.graph.value_info[:]
         onnx.save(model, source)
         if scheme == "dynamic":
