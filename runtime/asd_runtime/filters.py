@@ -39,10 +39,14 @@ class Median:
 
     def __call__(self, pixels: Array) -> Array:
         padded = np.pad(pixels, ((1, 1), (1, 1), (0, 0)), mode="edge")
-        above, level, below = padded[:-2], padded[1:-1], padded[2:]
+        above = padded[:-2]
+        level = padded[1:-1]
+        below = padded[2:]
         # Sort each column of three; the median of nine is then the median of three candidates.
-        smaller, larger = np.minimum(above, level), np.maximum(above, level)
-        lows, highs = np.minimum(smaller, below), np.maximum(larger, below)
+        smaller = np.minimum(above, level)
+        larger = np.maximum(above, level)
+        lows = np.minimum(smaller, below)
+        highs = np.maximum(larger, below)
         middles = np.maximum(smaller, np.minimum(larger, below))
         return _median_of_three(
             functools.reduce(np.maximum, _neighbours(lows)),

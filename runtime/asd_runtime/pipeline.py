@@ -9,12 +9,13 @@ import numpy as np
 
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
+from asd_runtime.decoding import Channels, Source
 from asd_runtime.engines import Network, open_network
 from asd_runtime.errors import EngineError
 from asd_runtime.faces import Face, FaceStage, open_stage
 from asd_runtime.heads import Arrays
 from asd_runtime.manifest import Manifest
-from asd_runtime.photo import Channels, Photo, Source
+from asd_runtime.photo import Photo
 from asd_runtime.result import Result
 
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import REMEDY, Bundle
-from asd_runtime.crop import Box
 from asd_runtime.errors import AsdError, BundleError, EngineError, brief
 from asd_runtime.faces import Face
+from asd_runtime.geometry import Box
 from asd_runtime.heads import Arrays
 from asd_runtime.photo import Photo
 from asd_runtime.pipeline import Pipeline, Stopwatch
 
-PICTURE, BOX = "picture", "picture_box"  # the probes' inputs, stored beside the expected outputs
+PICTURE = "picture"  # the probes' inputs, stored beside the expected outputs
+BOX = "picture_box"
 
 
 def stage_outputs(pipeline: Pipeline, probes: Arrays) -> Iterator[tuple[str, Array]]:
@@ -56,7 +57,8 @@ def open_checked(bundle: Bundle, threads: int) -> Pipeline:
     try:
         with np.errstate(all="ignore"):
             for stage, found in stage_outputs(pipeline, bundle.probes):
-                off, allowed = difference(found, bundle.probes[stage]), manifest.tolerances[stage]
+                off = difference(found, bundle.probes[stage])
+                allowed = manifest.tolerances[stage]
                 if off <= allowed:
                     continue
                 cause = f"the {stage} stage fails its probe (off by {off:.2g}, {allowed:.2g} allowed)"

@@ -20,15 +20,17 @@ _CANVAS = 640
 
 def draw_face(subject: int, expression: str, size: tuple[int, int] = (320, 320)) -> Image.Image:
     """The same subject always has the same looks."""
-    looks, moment = np.random.default_rng(subject), np.random.default_rng([subject, EXPRESSIONS.index(expression)])
+    looks = np.random.default_rng(subject)
+    moment = np.random.default_rng([subject, EXPRESSIONS.index(expression)])
     skin = np.array([238, 196, 168]) + looks.uniform(0, 0.85) * np.array([-100, -104, -100])
-    hair, backdrop, shirt = (
-        looks.uniform(0.25, 1) * np.array([110, 75, 50]),
-        looks.uniform(110, 235, 3),
-        looks.uniform(20, 200, 3),
-    )
-    width, eyes, lips = looks.uniform(0.72, 0.82), looks.uniform(0.3, 0.35), looks.uniform(0.5, 0.56)
-    unit, centre = looks.uniform(150, 185), _CANVAS / 2 + moment.uniform(-25, 25, 2)
+    hair = looks.uniform(0.25, 1) * np.array([110, 75, 50])
+    backdrop = looks.uniform(110, 235, 3)
+    shirt = looks.uniform(20, 200, 3)
+    width = looks.uniform(0.72, 0.82)
+    eyes = looks.uniform(0.3, 0.35)
+    lips = looks.uniform(0.5, 0.56)
+    unit = looks.uniform(150, 185)
+    centre = _CANVAS / 2 + moment.uniform(-25, 25, 2)
     image = Image.new("RGB", (_CANVAS, _CANVAS), _colour(backdrop))
     draw = ImageDraw.Draw(image)
 
@@ -68,7 +70,8 @@ def draw_face(subject: int, expression: str, size: tuple[int, int] = (320, 320))
         lens(side * eyes, -0.18, 0.13, -opening, opening * 0.9, (225, 220, 215))
         oval(side * eyes, -0.185, 0.055, min(opening + 0.005, 0.06), hair * 0.5)
         oval(side * 0.075, 0.265, 0.035, 0.02, skin * 0.35)
-    red, breadth = skin * (0.8, 0.5, 0.55), moment.uniform(0.9, 1.1)
+    red = skin * (0.8, 0.5, 0.55)
+    breadth = moment.uniform(0.9, 1.1)
     if expression == "smiling":
         lens(0, lips - 0.08, 0.35 * breadth, 0.01, 0.27, red)
         lens(0, lips - 0.075, 0.31 * breadth, 0.05, 0.2, (60, 20, 25))

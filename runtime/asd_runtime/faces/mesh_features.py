@@ -41,7 +41,8 @@ def geometry_features(landmarks: Array) -> Array:
     first, second = landmarks[EYE_CORNERS]
     across, down = second[:2] - first[:2]
     distance = max(math.hypot(across, down), 1e-6)
-    cos, sin = across / distance, down / distance
+    cos = across / distance
+    sin = down / distance
     points = (landmarks - (first + second) / 2) @ (np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) / distance)
     spans = (points[SPANS[:, 0]] - points[SPANS[:, 1]]) ** 2
     differences = (points[_LEFT] - points[_RIGHT]).ravel()
@@ -73,7 +74,8 @@ def _summaries(points: Array) -> Array:
     x, y = points.T
     moments = np.add.reduceat(np.column_stack([x, y, x * x, y * y, x * y]), _SUMMARY_STARTS) / _SUMMARY_SIZES[:, None]
     centre = moments[:, :2]
-    variance, covariance = moments[:, 2:4] - centre**2, moments[:, 4] - centre[:, 0] * centre[:, 1]
+    variance = moments[:, 2:4] - centre**2
+    covariance = moments[:, 4] - centre[:, 0] * centre[:, 1]
     extent = np.maximum.reduceat(points, _SUMMARY_STARTS) - np.minimum.reduceat(points, _SUMMARY_STARTS)
     angle = np.arctan2(2 * covariance, variance[:, 0] - variance[:, 1]) / 2
     # An eigenvector has two signs. Switching between them on a diagonal keeps wide and tall parts steady.
