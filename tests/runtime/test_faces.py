@@ -137,7 +137,7 @@ def test_odd_shapes_and_cut_off_faces_do_no_harm(name, face):
     assert tight.box.width > 0.8 * box.width
 
 
-@pytest.mark.parametrize("name", ["mtcnn"])
+@pytest.mark.parametrize("name", ["mtcnn", "blazeface"])
 def test_a_small_face_in_a_large_photo_is_found(name):
     scene = Image.new("RGB", (3000, 2000), "grey")
     scene.paste(draw_face(1, "neutral"), (2500, 100))

@@ -28,6 +28,9 @@ class FaceModels:
 
 
 FACE_MODELS = {
+    "blazeface": FaceModels(
+        "BlazeFace (Apache 2.0) with MTCNN's first two networks (MIT)", "blazeface", (_GOOGLE, _MTCNN)
+    ),
     "mtcnn": FaceModels("MTCNN (MIT)", "mtcnn", (_MTCNN,)),
     "landmarker": FaceModels("MediaPipe Face Landmarker v2 (Apache 2.0)", "landmarker", (_GOOGLE,)),
     "none": FaceModels("none: the whole photo"),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from asd_convert.faces.onnx_translation import translate_to_onnx
 from asd_convert.faces.writing import written
-from asd_convert.graph.from_tflite import read_tflite
+from asd_convert.graph.readers.tflite_file import read_tflite
 from asd_convert.support.assets import download
 
 _TASK = "face_landmarker.task"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from asd_convert.graph.ir import Graph
-from asd_convert.graph.rewrites import expand_prelu
+from asd_convert.graph.passes.engines import expand_prelu
 from asd_convert.graph.scheme import Scheme
-from asd_convert.graph.write import write_graph
+from asd_convert.graph.writers import write_graph
 
 
 def written(graph: Graph, file_format: str, *, half_weights: bool = False) -> bytes:

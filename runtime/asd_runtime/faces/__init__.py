@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from asd_runtime.engines import open_network
 from asd_runtime.errors import BundleError
 from asd_runtime.faces.base import Face, FaceSettings, FaceStage
+from asd_runtime.faces.blazeface import BlazeFace
 from asd_runtime.faces.landmarker import Landmarker
 from asd_runtime.faces.mtcnn import Mtcnn
 from asd_runtime.faces.whole_photo import WholePhoto
@@ -14,6 +15,7 @@ from asd_runtime.faces.whole_photo import WholePhoto
 __all__ = ["STAGES", "Face", "FaceSettings", "FaceStage", "open_stage"]
 
 STAGES: dict[str, type[FaceStage]] = {
+    "blazeface": BlazeFace,
     "mtcnn": Mtcnn,
     "landmarker": Landmarker,
     "none": WholePhoto,
