@@ -12,11 +12,12 @@ from asd_convert.workflows.exporting import ExportResult, build
 from asd_runtime import load
 from asd_runtime.bench import BenchReport, bench
 from asd_runtime.errors import AsdError
-from asd_runtime.photo import find_photos
+from asd_runtime.folders import find_photos
 
 NOTICE = (
     "The demo's faces are drawn by a program. Its data is synthetic, so its accuracy says nothing about real photos."
 )
+_QUICKER = {"augment_to": 300, "fine_tune_epochs": 10}  # drawn faces are soon learnt
 _MARKER = "README.txt"
 
 
@@ -30,7 +31,12 @@ class DemoResult:
 
 
 def demo(folder: PathLike = "asd-demo", *, offline: bool = False) -> DemoResult:
-    """Draw faces, build an INT8 aff-svm bundle from pretrained backbones, then score and time new faces."""
+    """Draw faces, build the `compact` recipe on them, then score and time new faces.
+
+    Args:
+        folder: Where the faces and the bundle go. No file of yours in it is overwritten.
+        offline: Fail instead of downloading the pretrained weights.
+    """
     folder = Path(folder)
     taken = [name for name in ("faces", "held-out", "model.asd", _MARKER) if (folder / name).exists()]
     if taken and not (_MARKER in taken and (folder / _MARKER).read_bytes() == NOTICE.encode()):
@@ -40,9 +46,7 @@ def demo(folder: PathLike = "asd-demo", *, offline: bool = False) -> DemoResult:
     (folder / _MARKER).write_bytes(NOTICE.encode())
     data = write_faces(folder / "faces", range(50))
     photos = list(find_photos(write_faces(folder / "held-out", range(100, 106)).parent))
-    built = build(
-        "aff-svm", data, folder / "model.asd", settings={"cnn": "mobilenetv2", "augment_to": 320}, offline=offline
-    )
+    built = build("compact", data, folder / "model.asd", settings=_QUICKER, offline=offline)
     with load(built.bundle) as model:
         predictions = [
             {"file": result.file, "drawn": photo.parent.name, "label": result.label}
