@@ -28,8 +28,8 @@ class _Level:
 
 
 _BLURRED = _Level(margin=0.11, cutoff=9, steps=3)
-_SHARP = _Level(margin=0.08, cutoff=26, steps=2, least_allowed=0.013, most_allowed=0.14)
-_SHARP_FOR_FIRST_KIND = _Level(margin=0.12, cutoff=15, steps=2, least_allowed=0.008, most_allowed=0.08)
+_SHARP = _Level(margin=0.09, cutoff=26, steps=2, least_allowed=0.013, most_allowed=0.14)
+_SHARP_FOR_FIRST_KIND = _Level(margin=0.14, cutoff=14, steps=2, least_allowed=0.007, most_allowed=0.08)
 _MOST_SHIFT = 0.06  # of an edge. Both pictures move, so they may differ by twice this.
 _PATCH = (1, 3, 3)
 _MOST_BLURRED_DIFFERENCE = 0.16
