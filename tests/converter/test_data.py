@@ -6,6 +6,7 @@ from PIL import Image
 
 from asd_convert import DataError, RecipeError
 from asd_convert.data.dataset import read_samples
+from asd_convert.data.label_table import read_table
 from asd_convert.data.splits import set_aside
 from asd_convert.recipes.recipe_file import _checked, load_recipe
 from asd_convert.support.progress import log
@@ -108,6 +109,12 @@ def test_columns_are_known_by_their_content_and_named(table, tmp_path, caplog, m
     found = [(sample.subject, sample.split) for sample in read_samples(tmp_path / "labels.CSV")]
     assert found == [("ann", "train"), ("ann", "train"), ("bob", "test")]
     assert "file: 'path', label: 'label', subject: 'name', split: 'usage'" in caplog.text
+
+
+def test_a_table_of_scores_needs_no_labels(table, tmp_path):
+    (tmp_path / "scores.csv").write_text("filename,neutral,smiling\nphotos/b.jpg,0.25,0.75\n")
+    (sample,) = read_table(tmp_path / "scores.csv", needs_label=False)
+    assert (sample.label, sample.columns) == ("", {"neutral": "0.25", "smiling": "0.75"})
 
 
 def test_photos_in_no_class_or_in_two_are_named(tmp_path, caplog, monkeypatch):

@@ -26,7 +26,7 @@ _USUAL_NAMES = {
 @dataclass(frozen=True)
 class Columns:
     file: str
-    label: str
+    label: str | None
     subject: str | None
     split: str | None
 
@@ -34,8 +34,8 @@ class Columns:
         return ", ".join(f"{role}: {repr(name) if name else 'no column'}" for role, name in vars(self).items())
 
 
-def is_header(names: list[str]) -> bool:
-    return bool(_usual(names, "file") and _usual(names, "label"))
+def is_header(names: list[str], needs_label: bool) -> bool:
+    return bool(_usual(names, "file")) and (bool(_usual(names, "label")) or not needs_label)
 
 
 def choose_columns(path: Path, names: list[str], rows: list[Row]) -> Columns:
@@ -58,7 +58,7 @@ def choose_columns(path: Path, names: list[str], rows: list[Row]) -> Columns:
 
     file = choose("file", holding(has_files, _usual(names, "file")) or _usual(names, "file")[:1])
     label = choose("label", _usual(names, "label"))
-    assert file and label  # is_header saw them
+    assert file  # is_header saw it
     others = [name for name in names if name not in (file, label)]
     vague = [name for name in others if name in ("id", "name")]  # of a row, unless they repeat
     subject = choose("subject", _usual(others, "subject") or holding(_repeats, vague))

@@ -29,9 +29,10 @@ _REMEDIES_FOR_BLANKS = {
 }
 
 
-def read_table(path: Path) -> Iterator[Sample]:
+def read_table(path: Path, *, needs_label: bool = True) -> Iterator[Sample]:
+    """Without `needs_label`, a file may lack that column, and its labels are then empty."""
     lines = io.StringIO(read_text(path, DataError)).readlines()
-    start, delimiter = _find_header(path, lines)
+    start, delimiter = _find_header(path, lines, needs_label)
     records = _records(path, lines, start, delimiter)
     header = _names(next(records)[1])
     names = [name for name in header if name]
@@ -48,17 +49,18 @@ def _names(cells: list[str]) -> list[str]:
     return [clean(cell).lower() for cell in cells]
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
+def _find_header(path: Path, lines: list[str], needs_label: bool) -> tuple[int, str]:
     """The header's index, wherever it stands, and the delimiter that it shows."""
     for start in range(min(len(lines), _HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
             reader = csv.reader(lines[start : start + _HEADER_LINES], delimiter=delimiter, skipinitialspace=True)
             try:
-                if is_header(_names(next(reader))):
+                if is_header(_names(next(reader)), needs_label):
                     return start, delimiter
             except csv.Error as error:
                 raise DataError(f"{path} is not a CSV file ({error}): save it as CSV") from error
-    raise DataError(f"{path} has no header with the columns 'file' and 'label': add one, and save it as CSV")
+    needed = "the columns 'file' and 'label'" if needs_label else "the column 'file'"
+    raise DataError(f"{path} has no header with {needed}: add one, and save it as CSV")
 
 
 def _records(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -118,7 +120,7 @@ def _sample(path: Path, line: int, row: Row, columns: Columns) -> Sample:
             "format the column as text, and enter it again"
         )
     photo = _find_photo(path, line, row[columns.file])
-    return Sample(photo, cells["label"], plain_number(subject), SPLITS.get(split, ""), cells)
+    return Sample(photo, cells.get("label", ""), plain_number(subject), SPLITS.get(split, ""), cells)
 
 
 def _find_photo(path: Path, line: int, cell: str) -> Path:
