@@ -12,11 +12,14 @@ from sklearn import metrics
 
 import asd_convert
 from asd_convert.evidence.predictions import Predictions
-from asd_convert.evidence.scoring import accuracy, summarise
+from asd_convert.evidence.scoring import accuracy, held_out, measure
 from asd_convert.pictures.synthetic import EXPRESSIONS, write_faces
-from asd_convert.reports.render import as_junit, as_markdown
-from asd_convert.reports.sections import Section
+from asd_convert.reports.render import as_junit, as_markdown, as_text
+from asd_convert.reports.sections import Section, evaluation_sections
+from asd_convert.reports.verdict import verdict_of
 from asd_convert.support.checks import Check
+from asd_convert.support.files import file_sha256
+from asd_runtime.bundle import read_bundle
 from tests.support import ROOT, repacked, run, tool, unpacked
 
 NO_TIMING = asd_convert.Thresholds(max_latency_ratio=100)
@@ -29,21 +32,22 @@ def test_metrics_equal_scikit_learns(seed):
     scores = random.integers(1, 6, (80, classes)) + 2.0 * np.eye(classes)[truth]  # with many ties, as votes have
     scores /= scores.sum(1, keepdims=True)
     labels, names = scores.argmax(1), list("abc"[:classes])
-    found = summarise(Predictions(truth, labels, scores, np.arange(80) // 2), names, {"b": 0.01})
-    assert found["accuracy"].value == pytest.approx(metrics.accuracy_score(truth, labels))
-    assert found["confusion"] == metrics.confusion_matrix(truth, labels).tolist()
-    assert found["macro"]["f1"].value == pytest.approx(metrics.f1_score(truth, labels, average="macro"))
-    assert found["calibration"]["brier"] == pytest.approx(metrics.brier_score_loss(truth, scores))
+    found = measure(Predictions(truth, labels, scores, np.arange(80) // 2), names, {"b": 0.01})
+    assert found.accuracy.value == pytest.approx(metrics.accuracy_score(truth, labels))
+    assert found.balanced_accuracy_of_all.value == pytest.approx(metrics.balanced_accuracy_score(truth, labels))
+    assert found.confusion == metrics.confusion_matrix(truth, labels).tolist()
+    assert found.macro.f1.value == pytest.approx(metrics.f1_score(truth, labels, average="macro"))
+    assert found.calibration.brier == pytest.approx(metrics.brier_score_loss(truth, scores))
     for index, name in enumerate(names):
         actual, given = truth == index, labels == index
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(actual, given, average="binary")
         specificity = metrics.recall_score(~actual, ~given)
         areas = [area(actual, scores[:, index]) for area in (metrics.roc_auc_score, metrics.average_precision_score)]
-        assert [own.value for own in found["per_class"][name].values()] == pytest.approx(
+        assert [own.value for own in vars(found.per_class[name]).values()] == pytest.approx(
             [precision, recall, specificity, f1, (precision * recall) ** 0.5, *areas]
         )
         if name == "b":
-            assert found["predictive_values"]["b"]["positive"].value == pytest.approx(
+            assert found.predictive_values["b"].positive.value == pytest.approx(
                 recall / (recall + 99 * (1 - specificity))
             )
 
@@ -55,6 +59,20 @@ def test_intervals_respect_subjects_and_doubt_a_perfect_score():
     assert accuracy(Predictions(truth, truth, scores, np.arange(200) // 20)).low < 0.75
 
 
+def test_a_photo_without_a_label_counts_against_accuracy_and_the_share_answered():
+    first_scores = np.array([0.97, 0.92, 0.75, 0.55, 0])
+    scores = np.column_stack([first_scores, 1 - first_scores])
+    truth = np.array([0, 0, 0, 1, 1])
+    labels = np.array([0, 0, 0, 0, -1])
+    found = measure(Predictions(truth, labels, scores, np.arange(5)), ["a", "b"])
+    assert (found.accuracy.value, found.accuracy_of_all.value) == (0.75, 0.6)
+    levels = [(level.min_confidence, level.answered, level.accuracy.value) for level in found.confidence_levels]
+    assert levels == [(0, 0.8, 0.75), (0.6, 0.6, 1), (0.8, 0.4, 1), (0.95, 0.2, 1)]
+    result = held_out(truth, labels, np.arange(5), ["a", "b", "c"])
+    assert (result.photos, result.accuracy, result.recall) == (5, 0.6, {"a": 1, "b": 0, "c": None})
+    assert result.interval[0] < 0.6 < result.interval[1]
+
+
 def test_evaluate_leaves_out_what_was_fitted_or_says_that_it_cannot_tell(bundle, drawn, tmp_path):
     options = ["--data", drawn, "--quick", "--json"]
     report = json.loads(
@@ -62,10 +80,32 @@ def test_evaluate_leaves_out_what_was_fitted_or_says_that_it_cannot_tell(bundle,
     )
     assert report["photos"] == {"in_data": 60, "seen": 48, "evaluated": 12, "scored": 12, "subjects": 4}
     assert (len(report["groups"]["subject"]), report["alarms"]) == (4, [])
-    assert report["cross_validation"]["photos"] == 60
+    assert report["cross_validation"]["photos"] >= 58  # the detector may miss a drawn face
     assert report["cross_validation"]["accuracy"]["value"] > 0.8
     shutil.copy(bundle, tmp_path / "alone.asd")
-    assert "Cannot tell" in run("asd-convert", "evaluate", tmp_path / "alone.asd", *options[:-1]).stdout
+    alone = asd_convert.evaluate(tmp_path / "alone.asd", drawn, quick=True)
+    assert "Cannot tell" in as_text(evaluation_sections(alone))
+    assert (alone.alarms, alone.checks[0].passed, verdict_of(alone).level) == ([], False, "unchecked")
+
+
+def test_photos_that_cannot_be_scored_leak_nothing_but_cropped_copies_do(bundle, drawn, tmp_path):
+    data = shutil.copytree(drawn.parent, tmp_path / "photos") / "labels.csv"
+    with data.open("a") as table:
+        for subject in range(6):  # at least two were fitted on
+            (data.parent / f"broken-{subject}.jpg").write_text("404")
+            Image.effect_noise((64, 64), 9).save(data.parent / f"wall-{subject}.jpg")
+            table.write(f"broken-{subject}.jpg,neutral,{subject}\nwall-{subject}.jpg,neutral,{subject}\n")
+    before = asd_convert.evaluate(bundle, data, quick=True)
+    assert before.checks[0].passed
+    with data.open("a") as table:
+        for subject in range(20):
+            photo = Image.open(data.parent / f"neutral/{subject:03}.jpg")
+            photo.crop((10, 6, 310, 312)).save(data.parent / f"copy-{subject}.jpg")
+            table.write(f"copy-{subject}.jpg,neutral,copy {subject}\n")
+    after = asd_convert.evaluate(bundle, data, quick=True)
+    assert 15 <= len(after.leakage.findings) <= 16  # the detector may miss a drawn face
+    assert after.photos.evaluated == before.photos.evaluated + 4
+    assert verdict_of(after).level == "alarm"
 
 
 def test_planted_leaks_are_reported(bundle, tmp_path):
@@ -81,8 +121,8 @@ def test_planted_leaks_are_reported(bundle, tmp_path):
     rows += [("copy.jpg", "neutral", 90, "test"), ("smaller.jpg", "neutral", 91, "test")]
     with (tmp_path / "labels.csv").open("w", newline="") as stream:
         csv.writer(stream).writerows([("file", "label", "subject", "split"), *rows])
-    findings = asd_convert.evaluate(bundle, tmp_path / "labels.csv", quick=True).leakage["findings"]
-    assert {os.path.basename(own["file"]): own["kind"] for own in findings} == {
+    findings = asd_convert.evaluate(bundle, tmp_path / "labels.csv", quick=True).leakage.findings
+    assert {os.path.basename(own.file): own.kind for own in findings} == {
         "copy.jpg": "duplicate",
         "042.jpg": "subject",
         "smaller.jpg": "near-duplicate",
@@ -102,7 +142,7 @@ def test_a_planted_background_shortcut_is_reported(bundles, tmp_path):
 
 def test_compare_passes_the_same_bundle_and_fails_a_worse_one(bundle, drawn, tmp_path):
     same = asd_convert.compare(bundle, bundle, drawn, NO_TIMING)
-    assert (same.passed, same.changed, same.size_ratio, same.photos["evaluated"]) == (True, [], 1, 12)
+    assert (same.passed, same.changed, same.size_ratio, same.photos.evaluated) == (True, [], 1, 12)
     fields, members = unpacked(bundle)
     worse = repacked(tmp_path / "worse.asd", fields | {"classes": ["smiling", "neutral", "surprised"]}, members)
     reports = ["--junit", tmp_path / "compare.xml", "--summary", tmp_path / "compare.md"]
@@ -142,8 +182,9 @@ def test_the_report_in_a_real_browser(bundle, tmp_path):
     from playwright.sync_api import sync_playwright
 
     nasty = "<img src=x onerror=alert(1)>$\\frac$笑"
-    fields, members = unpacked(bundle)
-    renamed = repacked(tmp_path / "model.asd", fields | {"classes": ["smiling", nasty, "surprised"]}, members)
+    fields = dataclasses.asdict(read_bundle(bundle).manifest)
+    fields |= {"classes": ["smiling", nasty, "surprised"], "model_version": "2027.1"}
+    renamed = repacked(tmp_path / "model.asd", fields, unpacked(bundle)[1])
     write_faces(tmp_path / "data", range(40, 44), EXPRESSIONS)
     (tmp_path / "data/neutral").rename(tmp_path / "data" / nasty)
     evaluation = asd_convert.evaluate(renamed, tmp_path / "data", quick=True)
@@ -156,23 +197,22 @@ def test_the_report_in_a_real_browser(bundle, tmp_path):
         page.on("dialog", lambda dialog: events.append("dialog") or dialog.dismiss())
         page.goto((tmp_path / "photos.html").as_uri())
         assert [event for event in events if not event.startswith("data:")] == [page.url]
-        text, widths = (
-            page.inner_text("body"),
-            page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)"),
-        )
-    assert all(
-        part in text
-        for part in (
-            nasty,
-            "Gate: passed",
-            "Error by layer",
-            "Latency by stage",
-            "Confusion matrix",
-            "ROC",
-            "Calibration",
-        )
-    )
-    assert len(widths) > 6
+        text = page.inner_text("body")
+        top = page.inner_text("header")
+        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+        plotted = page.locator("section:has(figure)").all()
+        titles = [section.locator("h3").inner_text() for section in plotted]
+        for section in plotted:
+            table = section.locator("table").bounding_box()
+            assert section.locator("img").bounding_box()["x"] > table["x"] + 300
+    assert "Verdict: the model is not shown to work" in top  # two of its classes were swapped
+    assert "Model version: 2027.1" in top
+    assert file_sha256(renamed) in top
+    assert nasty in text
+    assert "Gate: passed" in text
+    assert {"Metrics", "Accuracy against the share answered", "Calibration", "Latency"} < set(titles)
+    assert "Error by layer in cnn" in titles
+    assert len(widths) > len(titles)
     assert min(widths) > 100
 
 

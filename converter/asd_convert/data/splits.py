@@ -15,7 +15,8 @@ def folds(labels: Array, groups: Array, count: int, seed: int) -> Iterator[Array
     """Masks that share the photos out evenly by class."""
     from sklearn.model_selection import StratifiedGroupKFold
 
-    count = min(count, len(np.unique(groups)), int(np.unique(labels, return_counts=True)[1].max(initial=0)))
+    largest_class = int(np.unique(labels, return_counts=True)[1].max(initial=0))
+    count = min(count, len(np.unique(groups)), largest_class)
     if count < 2:
         return
     with warnings.catch_warnings(action="ignore"):  # about classes with fewer photos than folds
@@ -25,12 +26,10 @@ def folds(labels: Array, groups: Array, count: int, seed: int) -> Iterator[Array
 
 def set_aside(labels: Array, groups: Array, among: Array, share: float, seed: int) -> Array:
     """About `share` of the photos `among`. It leaves every class behind, and takes as many classes as it can."""
-    chosen, pool = np.zeros(len(labels), bool), labels[among]
-    options = [
-        fold
-        for fold in folds(pool, groups[among], round(1 / share) if share else 0, seed)
-        if set(pool[~fold]) == set(pool)
-    ]
+    chosen = np.zeros(len(labels), bool)
+    pool = labels[among]
+    count = round(1 / share) if share else 0
+    options = [fold for fold in folds(pool, groups[among], count, seed) if set(pool[~fold]) == set(pool)]
     if options:
         chosen[among] = max(options, key=lambda fold: len(set(pool[fold])))
     return chosen

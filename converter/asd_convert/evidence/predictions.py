@@ -13,7 +13,7 @@ from asd_convert.errors import DataError, suggestion
 from asd_convert.support.progress import progress
 from asd_runtime import Model, Result
 from asd_runtime.arrays import Array
-from asd_runtime.photo import Source
+from asd_runtime.decoding import Source
 
 UNSCORED = -1
 
@@ -25,8 +25,27 @@ class Predictions:
     scores: Array
     groups: Array  # photos of one subject share a number
 
+    def __len__(self) -> int:
+        return len(self.truth)
+
     def __getitem__(self, rows: Array) -> Predictions:
         return Predictions(self.truth[rows], self.labels[rows], self.scores[rows], self.groups[rows])
+
+    @property
+    def right(self) -> Array:
+        return self.labels == self.truth
+
+    @property
+    def confidence(self) -> Array:
+        """The score of each photo's label."""
+        return self.scores[np.arange(len(self)), self.labels]
+
+    def accuracy(self, weights: Array) -> float:
+        return float(np.average(self.right, weights=weights))
+
+    def balanced_accuracy(self, weights: Array) -> float:
+        recalls = np.bincount(self.truth, weights * self.right) / np.bincount(self.truth, weights)
+        return float(np.nanmean(recalls))
 
     def scored(self) -> Predictions:
         return self[self.labels != UNSCORED]

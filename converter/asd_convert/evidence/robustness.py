@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
 from asd_convert.data.dataset import Sample
+from asd_convert.evidence.intervals import Estimate
 from asd_convert.evidence.predictions import UNSCORED, Predictions, run
 from asd_convert.evidence.scoring import accuracy
 from asd_convert.pictures.augment import as_jpeg, blurred, noisy, rotated
 from asd_runtime import Model
-from asd_runtime.photo import Photo, Source
+from asd_runtime.decoding import Source
+from asd_runtime.photo import Photo
 
 _MOST_PHOTOS = 100
 _CHANGES: dict[str, Callable[[Image.Image], Source]] = {
@@ -27,16 +29,19 @@ _CHANGES: dict[str, Callable[[Image.Image], Source]] = {
 }
 
 
-def robustness(model: Model, samples: list[Sample], clean: Predictions) -> dict[str, Any]:
-    """For each change: the accuracy, with lost faces counted as wrong, and how many were lost."""
+@dataclass(frozen=True)
+class Robustness:
+    accuracy: Estimate  # a lost face counts as wrong
+    unscored: int
+    photos: int
+
+
+def robustness(model: Model, samples: list[Sample], clean: Predictions) -> dict[str, Robustness]:
+    """For each change, on some of the samples that got a label in `clean`."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(clean.labels != UNSCORED))[:_MOST_PHOTOS]
     table = {}
     for name, change in _CHANGES.items():
         results = run(model, (change(Photo(samples[row].path).overview()[0]) for row in rows), name, len(rows))
         found = Predictions.of(results, list(model.classes), clean.truth[rows], clean.groups[rows])
-        table[name] = {
-            "accuracy": accuracy(found),
-            "unscored": int((found.labels == UNSCORED).sum()),
-            "photos": len(rows),
-        }
+        table[name] = Robustness(accuracy(found), len(found) - len(found.scored()), len(found))
     return table

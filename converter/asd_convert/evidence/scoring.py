@@ -1,162 +1,185 @@
-"""The papers' metrics, with intervals that resample subjects rather than photos."""
+"""The papers' metrics. Each class is taken against the rest, and macro values are the means over classes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
-from sklearn import metrics
 
+from asd_convert.evidence.confidence import Calibration, ConfidenceLevel, calibration, confidence_levels
+from asd_convert.evidence.intervals import Estimate, resample
 from asd_convert.evidence.predictions import Predictions
+from asd_runtime.about import HeldOut
 from asd_runtime.arrays import Array
-
-_RESAMPLES, _BINS = 400, 10
-RATES = ("precision", "recall", "specificity", "f1", "g_measure")
-PER_CLASS = (*RATES, "roc_auc", "average_precision")
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A value and its 95% interval. None where the photos leave it undefined."""
-
-    value: float | None
-    low: float | None = None
-    high: float | None = None
-
-    def __str__(self) -> str:
-        interval = "" if self.low is None else f" ({self.low:.3f} to {self.high:.3f})"
-        return "undefined" if self.value is None else f"{self.value:.3f}{interval}"
+class ClassMetrics:
+    precision: Estimate
+    recall: Estimate
+    specificity: Estimate
+    f1: Estimate
+    g_measure: Estimate
+    roc_auc: Estimate
+    average_precision: Estimate
 
 
-def resample(statistic: Callable[[Array], Array], groups: Array, *, shares: bool = True) -> list[Estimate]:
-    """`statistic` takes a weight for each photo. With `shares`, its values lie between 0 and 1."""
-    owner, random = np.unique(groups, return_inverse=True)[1], np.random.default_rng(0)
-    count = int(owner.max()) + 1
-    with np.errstate(all="ignore"):
-        values = statistic(np.ones(len(groups)))
-        draws = np.array(
-            [statistic(random.multinomial(count, np.full(count, 1 / count))[owner]) for _ in range(_RESAMPLES)]
-        )
-    estimates = []
-    for value, column in zip(values.tolist(), draws.T, strict=True):
-        if np.isnan(value) or np.isnan(column).all():
-            estimates.append(Estimate(None if np.isnan(value) else value))
-            continue
-        low, high = np.nanpercentile(column, (2.5, 97.5))
-        if shares and low == high:  # resampling cannot doubt a perfect score, but few subjects should
-            low, high = binomtest(round(value * count), count).proportion_ci(method="wilson")
-        estimates.append(Estimate(value, min(float(low), value), max(float(high), value)))
-    return estimates
+@dataclass(frozen=True)
+class PredictiveValues:
+    prevalence: float
+    positive: Estimate
+    negative: Estimate
 
 
-def confusion(found: Predictions, weights: Array | None = None) -> Array:
-    """[true class, given label]"""
-    classes = found.scores.shape[1]
-    return np.bincount(found.truth * classes + found.labels, weights, classes**2).reshape(classes, classes)
+@dataclass(frozen=True)
+class Metrics:
+    """Over the photos that got a label, unless a field says otherwise."""
+
+    accuracy: Estimate
+    accuracy_of_all: Estimate  # a photo without a label counts as wrong
+    balanced_accuracy_of_all: Estimate  # likewise
+    macro: ClassMetrics
+    per_class: dict[str, ClassMetrics]
+    predictive_values: dict[str, PredictiveValues]
+    confusion: list[list[int]]  # [true class][given label]
+    roc: dict[str, list[list[float]]]  # for each class: the false, then the true positive rates
+    calibration: Calibration
+    confidence_levels: list[ConfidenceLevel]
+
+
+@dataclass(frozen=True)
+class CrossValidation(Metrics):
+    """Pooled over the folds."""
+
+    photos: int
+    fold_accuracies: list[float]
 
 
 def accuracy(found: Predictions) -> Estimate:
     """A photo without a label counts as wrong."""
-    return resample(lambda weights: np.array([np.average(found.labels == found.truth, weights=weights)]), found.groups)[
-        0
-    ]
+    return resample(found.accuracy, found.groups)[0]
 
 
-def balanced_accuracy(found: Predictions, weights: Array) -> float:
-    """A photo without a label counts as wrong."""
-    return float(
-        np.nanmean(
-            np.bincount(found.truth, weights * (found.labels == found.truth)) / np.bincount(found.truth, weights)
-        )
+def balanced_accuracy(found: Predictions) -> Estimate:
+    """The mean recall of the classes that have photos. A photo without a label counts as wrong."""
+    return resample(found.balanced_accuracy, found.groups)[0]
+
+
+def held_out(truth: Array, labels: Array, groups: Array, classes: list[str]) -> HeldOut:
+    """The accuracy with its interval, and each class's recall, of one photo or more.
+
+    Args:
+        truth: Each photo's class, as an index into `classes`.
+        labels: The class that it was given. UNSCORED counts as wrong.
+        groups: From `groups_of`. The interval resamples these.
+        classes: The names.
+    """
+    found = Predictions(truth, labels, np.zeros((len(truth), 0)), groups)
+    estimate = accuracy(found)
+    assert estimate.value is not None and estimate.low is not None and estimate.high is not None
+    recall = {
+        name: float(found.right[truth == index].mean()) if index in truth else None
+        for index, name in enumerate(classes)
+    }
+    return HeldOut(len(truth), estimate.value, [estimate.low, estimate.high], recall)
+
+
+def measure(found: Predictions, classes: list[str], prevalence: Mapping[str, float] | None = None) -> Metrics:
+    """Every metric, with intervals.
+
+    Args:
+        found: At least one photo must have a label.
+        classes: The names of the scores' columns.
+        prevalence: For some classes, their share in real use, which predictive values need.
+    """
+    scored = found.scored()
+    macro, *per_class = _class_metrics(scored)
+    shares = prevalence or {}
+    return Metrics(
+        accuracy=accuracy(scored),
+        accuracy_of_all=accuracy(found),
+        balanced_accuracy_of_all=balanced_accuracy(found),
+        macro=macro,
+        per_class=dict(zip(classes, per_class, strict=True)),
+        predictive_values={name: _predictive(scored, classes.index(name), share) for name, share in shares.items()},
+        confusion=_confusion(scored).tolist(),
+        roc={name: _roc(scored, index) for index, name in enumerate(classes)},
+        calibration=calibration(found),
+        confidence_levels=confidence_levels(found),
     )
 
 
-def summarise(found: Predictions, classes: list[str], prevalence: dict[str, float] | None = None) -> dict[str, Any]:
-    """Every metric of the scored photos. Each class is taken against the rest; macro values are their means."""
-    found, prevalence = found.scored(), prevalence or {}
-    orders = np.argsort(-found.scores.T, axis=1, kind="stable")
+def summarise(found: Predictions, classes: list[str]) -> dict[str, Any]:
+    return vars(measure(found, classes))
+
+
+def _class_metrics(scored: Predictions) -> list[ClassMetrics]:
+    """The macro values, then each class's."""
+    orders = np.argsort(-scored.scores.T, axis=1, kind="stable")
+    names = [field.name for field in fields(ClassMetrics)]
 
     def statistic(weights: Array) -> Array:
-        table = np.array(
-            [
-                *_rates(confusion(found, weights)),
-                *np.transpose([_areas(found, i, order, weights) for i, order in enumerate(orders)]),
-            ]
-        )
-        predictive = [_predictive(share, *table[1:3, classes.index(name)]) for name, share in prevalence.items()]
-        present = np.bincount(found.truth, weights, len(classes)) > 0
-        right = np.average(found.labels == found.truth, weights=weights)
-        return np.concatenate([[right], table[:, present].mean(1), table.T.ravel(), *predictive])
+        matrix = _confusion(scored, weights)
+        areas = np.array([_areas(scored, index, order, weights) for index, order in enumerate(orders)])
+        columns = _rates(matrix) | {"roc_auc": areas[:, 0], "average_precision": areas[:, 1]}
+        table = np.column_stack([columns[name] for name in names])
+        has_photos = matrix.sum(1) > 0
+        return np.vstack([table[has_photos].mean(0), table])
 
-    estimates = iter(resample(statistic, found.groups))
+    estimates = resample(statistic, scored.groups)
+    return [ClassMetrics(*estimates[start : start + len(names)]) for start in range(0, len(estimates), len(names))]
+
+
+def _confusion(scored: Predictions, weights: Array | None = None) -> Array:
+    classes = scored.scores.shape[1]
+    return np.bincount(scored.truth * classes + scored.labels, weights, classes**2).reshape(classes, classes)
+
+
+def _rates(matrix: Array) -> dict[str, Array]:
+    hits = matrix.diagonal()
+    actual = matrix.sum(1)
+    given = matrix.sum(0)
+    others = matrix.sum() - actual
+    precision = np.where(given > 0, hits / given, 0)
+    recall = hits / actual
     return {
-        "accuracy": next(estimates),
-        "macro": {metric: next(estimates) for metric in PER_CLASS},
-        "per_class": {name: {metric: next(estimates) for metric in PER_CLASS} for name in classes},
-        "predictive_values": {
-            name: {"prevalence": share, "positive": next(estimates), "negative": next(estimates)}
-            for name, share in prevalence.items()
-        },
-        "confusion": confusion(found).tolist(),
-        "roc": {name: _roc(found, index) for index, name in enumerate(classes)},
-        "calibration": _calibration(found),
+        "precision": precision,
+        "recall": recall,
+        "specificity": (others - given + hits) / others,
+        "f1": 2 * hits / (actual + given),
+        "g_measure": np.sqrt(precision * recall),
     }
 
 
-def _rates(matrix: Array) -> list[Array]:
-    hits, actual, given = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
-    precision, recall, others = np.where(given > 0, hits / given, 0), hits / actual, matrix.sum() - actual
-    return [
-        precision,
-        recall,
-        (others - given + hits) / others,
-        2 * hits / (actual + given),
-        np.sqrt(precision * recall),
-    ]
-
-
-def _areas(found: Predictions, index: int, order: Array, weights: Array) -> tuple[float, float]:
+def _areas(scored: Predictions, index: int, order: Array, weights: Array) -> tuple[float, float]:
     """The ROC AUC and the average precision. scikit-learn's would sort again for each resample."""
-    last_of_ties = np.append(np.diff(found.scores[order, index]) != 0, True)
-    positive = found.truth[order] == index
-    hits, misses = (np.append(0, np.cumsum(weights[order] * side)[last_of_ties]) for side in (positive, ~positive))
-    precision = np.nan_to_num(hits / (hits + misses))
-    return np.trapezoid(hits, misses) / (hits[-1] * misses[-1]), np.diff(hits) @ precision[1:] / hits[-1]
+    last_of_ties = np.append(np.diff(scored.scores[order, index]) != 0, True)
+    positive = scored.truth[order] == index
+    hits = np.append(0, np.cumsum(weights[order] * positive)[last_of_ties])
+    false_alarms = np.append(0, np.cumsum(weights[order] * ~positive)[last_of_ties])
+    precision = np.nan_to_num(hits / (hits + false_alarms))
+    roc_auc = np.trapezoid(hits, false_alarms) / (hits[-1] * false_alarms[-1])
+    return roc_auc, np.diff(hits) @ precision[1:] / hits[-1]
 
 
-def _predictive(prevalence: float, recall: float, specificity: float) -> list[float]:
-    found, false_alarms = recall * prevalence, (1 - specificity) * (1 - prevalence)
-    cleared, missed = specificity * (1 - prevalence), (1 - recall) * prevalence
-    return [found / (found + false_alarms), cleared / (cleared + missed)]
+def _predictive(scored: Predictions, index: int, prevalence: float) -> PredictiveValues:
+    def statistic(weights: Array) -> Array:
+        rates = _rates(_confusion(scored, weights))
+        hits = rates["recall"][index] * prevalence
+        cleared = rates["specificity"][index] * (1 - prevalence)
+        missed = prevalence - hits
+        false_alarms = 1 - prevalence - cleared
+        return np.array([hits / (hits + false_alarms), cleared / (cleared + missed)])
+
+    return PredictiveValues(prevalence, *resample(statistic, scored.groups))
 
 
-def _roc(found: Predictions, index: int) -> list[list[float]]:
-    """False and true positive rates."""
-    positive = found.truth == index
+def _roc(scored: Predictions, index: int) -> list[list[float]]:
+    from sklearn.metrics import roc_curve  # slow to import, and a cached build needs none of it
+
+    positive = scored.truth == index
     if positive.all() or not positive.any():
         return [[], []]
-    return [rates.round(4).tolist() for rates in metrics.roc_curve(positive, found.scores[:, index])[:2]]
-
-
-def _calibration(found: Predictions) -> dict[str, Any]:
-    """How often the label is right, against the score that it was given."""
-    confidence, right = found.scores[np.arange(len(found.labels)), found.labels], found.labels == found.truth
-    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    rows = [
-        {
-            "score": float(confidence[bins == own].mean()),
-            "right": float(right[bins == own].mean()),
-            "photos": int((bins == own).sum()),
-        }
-        for own in np.unique(bins)
-    ]
-    error = sum(abs(row["score"] - row["right"]) * row["photos"] for row in rows) / len(right)
-    squares = ((found.scores - np.eye(found.scores.shape[1])[found.truth]) ** 2).sum(1).mean()
-    return {
-        "expected_error": error,
-        "brier": float(squares / 2 if found.scores.shape[1] == 2 else squares),
-        "bins": rows,
-    }
+    return [rates.round(4).tolist() for rates in roc_curve(positive, scored.scores[:, index])[:2]]

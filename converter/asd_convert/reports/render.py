@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from xml.etree import ElementTree
 
 from tabulate import tabulate
@@ -18,9 +18,7 @@ def as_text(sections: Iterable[Section]) -> str:
     for section in sections:
         lines = [printable(line) for line in (section.title, *section.notes)]
         if section.rows:
-            lines += tabulate(
-                [map(printable, row) for row in section.rows], "firstrow", "plain", disable_numparse=True
-            ).splitlines()
+            lines += _table(section, printable, "plain").splitlines()
         blocks.append("\n  ".join(lines))
     return "\n\n".join(blocks)
 
@@ -30,9 +28,7 @@ def as_markdown(sections: Iterable[Section]) -> str:
     for section in sections:
         blocks += [f"## {_escaped(section.title)}", *map(_escaped, section.notes)]
         if section.rows:
-            blocks.append(
-                tabulate([map(_escaped, row) for row in section.rows], "firstrow", "github", disable_numparse=True)
-            )
+            blocks.append(_table(section, _escaped, "github"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -47,6 +43,10 @@ def as_junit(suite: str, checks: list[Check]) -> bytes:
         else:
             ElementTree.SubElement(case, "failure", message=printable(check.detail))
     return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+
+
+def _table(section: Section, as_cell: Callable[[object], str], style: str) -> str:
+    return tabulate([map(as_cell, row) for row in section.rows], "firstrow", style, disable_numparse=True)
 
 
 def _escaped(text: object) -> str:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
-from asd_convert.support.checks import Check
+from asd_convert.reports.verdict import verdict_of
+from asd_runtime.about import Check, GateReport
 from asd_runtime.console import RANDOM_WEIGHTS
 
 if TYPE_CHECKING:
     from asd_convert.evidence.comparison import Comparison
     from asd_convert.evidence.evaluation import Evaluation
-    from asd_convert.evidence.gate import GateReport
+    from asd_convert.evidence.leakage import Leakage
+    from asd_convert.evidence.scoring import Metrics
+    from asd_convert.evidence.shortcut import Shortcut
+
+Topic = Literal["classes", "confusion", "confidence", "calibration"]
 
 _LISTED = 20  # rows of a list of photos; JSON has them all
+_UNLABELLED = "A photo without a label counts as wrong."
 INTERVALS = "Brackets hold 95% intervals, from resampling subjects (or, without subjects, groups of related photos)."
 
 
@@ -23,15 +29,13 @@ class Section:
     title: str
     notes: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = field(default_factory=list)  # the first is the header
+    shows: tuple[Topic, Metrics] | None = None  # what a page may plot beside it
 
 
 def checks_section(title: str, checks: list[Check], *notes: str) -> Section:
     rows = [(check.name, "pass" if check.passed else "FAIL", check.detail) for check in checks]
-    return Section(
-        f"{title}: {'passed' if all(check.passed for check in checks) else 'FAILED'}",
-        notes,
-        [("check", "result", "detail"), *rows],
-    )
+    outcome = "passed" if all(check.passed for check in checks) else "FAILED"
+    return Section(f"{title}: {outcome}", notes, [("check", "result", "detail"), *rows])
 
 
 def gate_section(gate: GateReport) -> Section:
@@ -45,112 +49,108 @@ def random_weights_sections(flagged: bool) -> list[Section]:
 
 
 def evaluation_sections(evaluation: Evaluation) -> Iterator[Section]:
+    verdict = verdict_of(evaluation)
+    figures = [(figure.name, figure.value, figure.detail) for figure in verdict.figures]
+    yield Section(f"Verdict: {verdict.headline}", verdict.reasons, [("figure", "value", ""), *figures])
+    yield from measured_sections(evaluation)
+
+
+def measured_sections(evaluation: Evaluation) -> Iterator[Section]:
+    """All that follows the verdict."""
     photos = evaluation.photos
-    yield from random_weights_sections(evaluation.random_weights)
-    counts = (
-        f"{photos['evaluated']} were evaluated, of {photos['subjects'] or 'an unknown number of'} "
-        f"subjects, and {photos['scored']} got a label."
-    )
-    yield Section("Photos", [_seen(photos), counts, "Metrics are over the photos that got a label.", INTERVALS])
-    if metrics := evaluation.metrics:
-        yield from _metric_sections("Metrics", metrics, evaluation.classes)
-        calibration = metrics["calibration"]
-        yield Section(
-            "Calibration",
-            [
-                f"Expected calibration error {calibration['expected_error']:.3f}, "
-                f"Brier score {calibration['brier']:.3f}."
-            ],
-        )
-        if values := metrics["predictive_values"]:
-            rows = [(name, f"{own['prevalence']:g}", own["positive"], own["negative"]) for name, own in values.items()]
-            yield Section("Predictive values", rows=[("class", "prevalence", "positive", "negative"), *rows])
+    subjects = photos.subjects or "an unknown number of"
+    counts = f"{photos.evaluated} were evaluated, of {subjects} subjects, and {photos.scored} got a label."
+    yield Section("Photos", [_seen(photos.seen, photos.in_data), counts, INTERVALS])
+    if evaluation.metrics:
+        yield from _metric_sections("Metrics", evaluation.metrics)
+        yield from _score_sections(evaluation.metrics)
     for column, table in evaluation.groups.items():
-        yield Section(
-            f"By {column}",
-            rows=[
-                (column, "photos", "accuracy"),
-                *((key, own["photos"], own["accuracy"]) for key, own in table.items()),
-            ],
-        )
+        groups = [(value, group.photos, group.accuracy) for value, group in table.items()]
+        yield Section(f"By {column}", [_UNLABELLED], [(column, "photos", "accuracy"), *groups])
     if evaluation.robustness:
         changes = [
-            (name, own["accuracy"], f"{own['unscored']} of {own['photos']}")
-            for name, own in evaluation.robustness.items()
+            (name, changed.accuracy, f"{changed.unscored} of {changed.photos}")
+            for name, changed in evaluation.robustness.items()
         ]
-        yield Section(
-            "Robustness",
-            ["A photo without a label counts as wrong here."],
-            [("change", "accuracy", "no label"), *changes],
-        )
+        yield Section("Robustness", [_UNLABELLED], [("change", "accuracy", "no label"), *changes])
     if folds := evaluation.cross_validation:
-        each = ", ".join(f"{value:.3f}" for value in folds["fold_accuracies"])
-        yield from _metric_sections(
-            "Cross-validation", folds, evaluation.classes, f"Pooled over {folds['photos']} photos. Folds: {each}."
-        )
-    yield _leakage_section(evaluation.leakage)
+        each = ", ".join(f"{value:.3f}" for value in folds.fold_accuracies)
+        yield from _metric_sections("Cross-validation", folds, f"Pooled over {folds.photos} photos. Folds: {each}.")
+        if not evaluation.metrics:
+            yield from _score_sections(folds)
+    yield _leakage_section(evaluation.leakage, has_record=photos.seen is not None)
     yield _shortcut_section(evaluation.shortcut)
 
 
 def comparison_sections(comparison: Comparison) -> Iterator[Section]:
-    yield checks_section(
-        "Comparison",
-        comparison.checks,
-        _seen(comparison.photos),
-        f"{comparison.photos['evaluated']} were compared.",
-        INTERVALS,
-    )
-    rows = [(row["file"], row["truth"], row["old"], row["new"]) for row in comparison.changed[:_LISTED]]
-    yield Section(
-        "Changed labels",
-        [f"{len(comparison.changed)} changed."],
-        [("file", "true", "old", "new"), *rows] if rows else [],
-    )
+    photos = comparison.photos
+    notes = [_seen(photos.seen, photos.in_data), f"{photos.evaluated} were compared.", INTERVALS]
+    yield checks_section("Comparison", comparison.checks, *notes)
+    rows = [(change.file, change.truth, change.old, change.new) for change in comparison.changed[:_LISTED]]
+    table = [("file", "true", "old", "new"), *rows] if rows else []
+    yield Section("Changed labels", [f"{len(comparison.changed)} changed."], table)
 
 
-def _seen(photos: dict[str, int | None]) -> str:
-    if photos["seen"] is None:
-        return f"Cannot tell which of the {photos['in_data']} photos were fitted on, so the results may be too good."
-    return (
-        f"{photos['seen']} of {photos['in_data']} photos, or their "
-        "subjects, served fitting or calibration and were left out."
-    )
+def _seen(seen: int | None, in_data: int) -> str:
+    if seen is None:
+        return f"Cannot tell which of the {in_data} photos were fitted on, so the results may be too good."
+    return f"{seen} of {in_data} photos, or their subjects, served fitting or calibration and were left out."
 
 
-def _metric_sections(title: str, metrics: dict[str, Any], classes: list[str], *notes: str) -> Iterator[Section]:
-    rows = [
-        (metric, *(metrics["per_class"][name][metric] for name in classes), macro)
-        for metric, macro in metrics["macro"].items()
+def _metric_sections(title: str, metrics: Metrics, *notes: str) -> Iterator[Section]:
+    classes = list(metrics.per_class)
+    columns = [vars(own) for own in (*metrics.per_class.values(), metrics.macro)]
+    rows = [(name, *(column[name] for column in columns)) for name in vars(metrics.macro)]
+    accuracies = [
+        f"Accuracy {metrics.accuracy_of_all}, if a photo without a label counts as wrong.",
+        f"Accuracy {metrics.accuracy} among the photos that got a label. The table is of those.",
     ]
-    yield Section(title, [f"Accuracy {metrics['accuracy']}.", *notes], [("", *classes, "mean"), *rows])
-    counts = [(name, *row) for name, row in zip(classes, metrics["confusion"], strict=True)]
-    yield Section(
-        f"{title}: confusion matrix", ["A row for each true class, a column for each label."], [("", *classes), *counts]
-    )
+    yield Section(title, [*accuracies, *notes], [("", *classes, "mean"), *rows], ("classes", metrics))
+    counts = [(name, *row) for name, row in zip(classes, metrics.confusion, strict=True)]
+    note = "A row for each true class, a column for each label."
+    yield Section(f"{title}: confusion matrix", [note], [("", *classes), *counts], ("confusion", metrics))
 
 
-def _leakage_section(leakage: dict[str, Any]) -> Section:
-    if not leakage["checked"]:
+def _score_sections(metrics: Metrics) -> Iterator[Section]:
+    levels = [
+        (f"{level.min_confidence:g}", f"{level.answered:.1%}", level.photos, level.accuracy)
+        for level in metrics.confidence_levels
+    ]
+    note = 'Below min_confidence, a photo gets the status "unsure" and no label. Confirm your choice on other photos.'
+    header = ("min_confidence", "answered", "photos", "accuracy")
+    yield Section("Accuracy against the share answered", [note], [header, *levels], ("confidence", metrics))
+    calibration = metrics.calibration
+    bins = [(f"{own.score:.3f}", f"{own.right:.3f}", own.photos) for own in calibration.bins]
+    note = f"Expected calibration error {calibration.expected_error:.3f}, Brier score {calibration.brier:.3f}."
+    yield Section("Calibration", [note], [("score", "share right", "photos"), *bins], ("calibration", metrics))
+    if metrics.predictive_values:
+        rows = [
+            (name, f"{values.prevalence:g}", values.positive, values.negative)
+            for name, values in metrics.predictive_values.items()
+        ]
+        yield Section("Predictive values", rows=[("class", "prevalence", "positive", "negative"), *rows])
+
+
+def _leakage_section(leakage: Leakage, *, has_record: bool) -> Section:
+    if leakage.alarm:
+        count = f"{len(leakage.findings)} photos are linked across a split."
+        rows = [(leak.file, leak.kind, leak.linked_to) for leak in leakage.findings[:_LISTED]]
+        remedy = "Keep each subject and its copies on one side."
+        return Section("Leakage: ALARM", [f"{count} {remedy}"], [("file", "link", "to"), *rows])
+    if not leakage.checked:
         return Section("Leakage: not checked", ["The data has no splits, and there is no record of the fitted photos."])
-    if not leakage["alarm"]:
-        return Section(
-            "Leakage: none found", ["No subject, duplicate or near-duplicate stands on both sides of a split."]
-        )
-    note = f"{len(leakage['findings'])} photos are linked across a split. Keep each subject and its copies on one side."
-    return Section(
-        "Leakage: ALARM",
-        [note],
-        [("file", "link", "to"), *(tuple(own.values()) for own in leakage["findings"][:_LISTED])],
-    )
+    if not has_record:
+        note = "None was found among the photos at hand, but there is no full record of the fitted ones."
+        return Section("Leakage: cannot tell", [note])
+    return Section("Leakage: none found", ["No subject, duplicate or near-duplicate stands on both sides of a split."])
 
 
-def _shortcut_section(shortcut: dict[str, Any] | None) -> Section:
+def _shortcut_section(shortcut: Shortcut | None) -> Section:
     if shortcut is None:
         return Section("Shortcut: not checked", ["It was skipped, or there are too few photos."])
-    notes = [
-        f"With the face masked out, the balanced accuracy is {shortcut['balanced_accuracy']}; "
-        f"chance is {shortcut['chance']:.3f}."
-    ]
-    if shortcut["alarm"]:
-        notes.append("The classes differ in more than the face. Take the photos of all classes in the same way.")
-    return Section(f"Shortcut: {'ALARM' if shortcut['alarm'] else 'no alarm'}", notes)
+    found = f"With the face masked out, the balanced accuracy is {shortcut.balanced_accuracy}"
+    note = f"{found}; chance is {shortcut.chance:.3f}."
+    if not shortcut.alarm:
+        return Section("Shortcut: no alarm", [note])
+    remedy = "The classes differ in more than the face. Take the photos of all classes in the same way."
+    return Section("Shortcut: ALARM", [note, remedy])

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    detail: str
+from asd_runtime.about import Check as Check
 
 
 def failures(checks: list[Check]) -> str:

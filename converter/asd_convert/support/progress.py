@@ -27,11 +27,11 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
         return
     from tqdm import tqdm
 
-    depth, total = len(_counts), len(items) if isinstance(items, Sized) else total
+    depth = len(_counts)
+    total = len(items) if isinstance(items, Sized) else total
+    bar = tqdm(items, f"  {label}", total, leave=False, file=_streams[-1], delay=0.5, disable=None)
     try:
-        for done, item in enumerate(
-            tqdm(items, f"  {label}", total, leave=False, file=_streams[-1], delay=0.5, disable=None)
-        ):
+        for done, item in enumerate(bar):
             _counts[depth:] = [f"{label} {done}/{total}"]
             yield item
     finally:
@@ -41,7 +41,8 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
 @contextmanager
 def _shown_on(stream: TextIO) -> Iterator[None]:
     """Bars at a terminal; and a line every few seconds in a log, or inside another library's long call."""
-    finished, start = threading.Event(), time.monotonic()
+    finished = threading.Event()
+    start = time.monotonic()
 
     def beat() -> None:
         while not finished.wait(_QUIET_SECONDS):

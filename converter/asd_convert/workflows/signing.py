@@ -16,12 +16,17 @@ from asd_runtime.signature import CONTEXT
 
 
 def sign(bundle: PathLike, key: PathLike | bytes, *, password: str | None = None) -> str:
-    """Sign in place, replacing any earlier signature. Returns the SHA-256 of the raw public key."""
+    """Sign in place, replacing any earlier signature. Returns the SHA-256 of the raw public key.
+
+    Args:
+        bundle: The bundle's file. It keeps its permissions, and a link leads to its target.
+        key: An Ed25519 private key: a PEM file, or its content.
+        password: Unlocks an encrypted key.
+    """
     remedy = "make one with: openssl genpkey -algorithm ed25519 -out key.pem"
     try:
-        secret = load_pem_private_key(
-            key if isinstance(key, bytes) else Path(key).read_bytes(), password.encode() if password else None
-        )
+        pem = key if isinstance(key, bytes) else Path(key).read_bytes()
+        secret = load_pem_private_key(pem, password.encode() if password else None)
     except TypeError as error:
         raise SignatureError(f"cannot read the private key ({brief(error)}): check ASD_EDGE_KEY_PASSWORD") from error
     except (OSError, ValueError, UnsupportedAlgorithm) as error:
