@@ -148,6 +148,8 @@ def anchors(height: int, width: int) -> Array:
 def _proposed(proposer: Proposer, smallest: float, reduction: int, faces: list[Face]) -> list[Square]:
     """Candidates with a side from `smallest` pixels to twice that."""
     window = smallest / reduction * WINDOWS["pnet"] / _PROPOSED_PIXELS
+    if window > min(proposer.size):
+        return []
     found = [np.array(face.box) / reduction for face in faces]
     boxes = [Box(*(row * reduction).tolist()) for row in proposer.candidates([window], _PROPOSED, found)]
     return [Square(*box.centre, max(box.side, 1)) for box in boxes]

@@ -56,6 +56,7 @@ class Proposer:
     def __init__(self, networks: Mapping[str, Network], image: Image.Image) -> None:
         self._networks = networks
         self._pyramid = Pyramid(image)
+        self.size = image.size
 
     def candidates(self, sides: Sequence[float], least_log_odds: float, found: list[Array]) -> list[Array]:
         """Boxes that pass both networks and are none of those `found`. `sides` are of P-Net's window, descending."""
@@ -79,7 +80,7 @@ class Proposer:
 
     def _propose(self, sides: Sequence[float], least_log_odds: float) -> list[Array]:
         """Run P-Net once, on the levels laid side by side."""
-        width, height = self._pyramid.size
+        width, height = self.size
         window = WINDOWS["pnet"]
         sizes = np.array([(round(width * window / side), round(height * window / side)) for side in sides[::-1]])
         even_sizes = sizes + sizes % 2
@@ -94,7 +95,7 @@ class Proposer:
         levels = np.searchsorted(starts, 2 * columns, side="right") - 1
         corners = np.stack([2 * columns - starts[levels], 2 * rows], 1)
         in_level = np.hstack([corners + 1, corners + window]) + (window - 1) * hits[:, :4]
-        boxes = in_level * np.tile(self._pyramid.size / sizes[levels], 2)
+        boxes = in_level * np.tile(self.size / sizes[levels], 2)
         on_one_level = np.flatnonzero((corners + window - 1 <= sizes[levels]).all(1))
         by_strength = on_one_level[np.argsort(-hits[on_one_level, LOG_ODDS], kind="stable")]
         strongest = by_strength[: _CELLS_PER_PROPOSAL * _MOST_PROPOSALS]
