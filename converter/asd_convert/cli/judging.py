@@ -13,7 +13,6 @@ from asd_convert.reports.sections import (
     evaluation_sections,
     random_weights_sections,
 )
-from asd_convert.support.checks import Check
 
 
 def verify(options: Namespace) -> Outcome:
@@ -40,7 +39,7 @@ def evaluate(options: Namespace) -> Outcome:
     )
     if options.report:
         api.write_report(options.bundle, result, options.report, photos=options.show_photos)
-    checks = [Check(name, False, "the data raises an alarm") for name in result.alarms if options.strict]
+    checks = result.checks if options.strict else []
     return Outcome({"alarms": result.alarms, **vars(result)}, list(evaluation_sections(result)), checks)
 
 

@@ -89,7 +89,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--prevalence": _repeated("CLASS=SHARE", "give predictive values at this prevalence", _prevalence),
     "--by": _repeated("COLUMN", "give results for each value of a CSV column", str),
     "--quick": {"action": "store_true", "help": "skip the robustness and shortcut checks"},
-    "--strict": {"action": "store_true", "help": "exit 3 on a leakage or shortcut alarm"},
+    "--strict": {"action": "store_true", "help": "exit 3 on an alarm, or if a check cannot be made"},
     "--report": {"metavar": "FILE", "help": "write a self-contained HTML report"},
     "--show-photos": {"action": "store_true", "help": "put wrongly labelled photos in the report"},
     "--max-drop": {"type": share, "metavar": "SHARE", "help": "in accuracy or balanced accuracy; default: 0.02"},
