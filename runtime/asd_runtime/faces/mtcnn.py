@@ -19,7 +19,7 @@ _SMALLEST_PIXELS = 16
 _PROPOSED = math.log(0.6 / 0.4)
 _CONFIRMED = math.log(0.8 / 0.2)
 _SURELY_UPRIGHT = 6.0  # O-Net's log-odds; below them, it also looks at the face turned
-_TURN_MARGIN = 2.5
+_TURN_MARGIN = 4.0
 # Smooth sampling shifts each edge a little against the mtcnn package's: the mean shift, in face widths.
 _ALIGNMENT = np.array([0.013, 0.003, 0.001, -0.009])
 
