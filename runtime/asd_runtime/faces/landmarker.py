@@ -28,13 +28,14 @@ from asd_runtime.photo import Photo
 DETECTOR_SIDE = 128
 MESH_SIDE = 256
 REGION_GROWTH = 1.5
-_RELIABLE = 22 / DETECTOR_SIDE  # the detector misses no face of this share of its view
+SAME_FACE_OVERLAP = 0.5
+RELIABLE = 22 / DETECTOR_SIDE  # the detector misses no face of this share of its view
 _SMALLEST_TILE = 0.5  # of the shorter side; only the rivals of a face are worth a finer search
 _MOST_TILES = 24
-_CLOSE_UP = 0.8  # the detector's log-odds that a tile or a close look must reach
-_SURELY_UPRIGHT = 2.0  # below these, it also looks at the face turned
-_TURN_MARGIN = 0.4
-_TURN_SPAN = 2.0  # in face sides
+CLOSE_UP = 0.8  # the detector's log-odds that a tile or a close look must reach
+SURELY_UPRIGHT = 2.0  # below these, it also looks at the face turned
+TURN_MARGIN = 0.4
+TURN_SPAN = 2.0  # in face sides
 
 
 class _Detection(NamedTuple):
@@ -51,19 +52,19 @@ class Landmarker(FaceStage):
         faces: list[Face] = []
         turned: list[Face] = []
         side = float(max(photo.size))
-        while tiles := _tiles(photo.size, side):
+        while tiles := covering_tiles(photo.size, side):
             detections = [found for tile in tiles for found in self._detect(photo, tile)]
             for found in sorted(detections, key=lambda found: -found.log_odds):
                 # A weaker detection inside a face is that face again.
                 if any(face.box.contains(*found.box.centre) for face in faces + turned):
                     continue
-                if len(tiles) > 1 and found.log_odds < _CLOSE_UP:
+                if len(tiles) > 1 and found.log_odds < CLOSE_UP:
                     continue
                 if face := self._mesh(photo, found.box, found.eye_line):
                     (faces if self._is_upright(photo, face, found.log_odds) else turned).append(face)
-            yield Pass(faces, _RELIABLE * side)
+            yield Pass(faces, RELIABLE * side)
             side /= 2
-            if side < max(0 if faces else _SMALLEST_TILE * min(photo.size), SMALLEST_PIXELS / _RELIABLE):
+            if side < max(0 if faces else _SMALLEST_TILE * min(photo.size), SMALLEST_PIXELS / RELIABLE):
                 return
 
     def follow(self, photo: Photo, previous: Face) -> Face | None:
@@ -102,7 +103,7 @@ class Landmarker(FaceStage):
         points = np.stack([centres - sizes / 2, centres + sizes / 2, first_eyes, second_eyes], 1) + places[:, None]
         rows = (points * scale + origin).reshape(-1, 8)
         best = float(log_odds.max())
-        merged = merge_overlapping(np.column_stack([rows, log_odds[hits]]), sigmoid(log_odds[hits]), 0.5)
+        merged = merge_overlapping(np.column_stack([rows, log_odds[hits]]), sigmoid(log_odds[hits]), SAME_FACE_OVERLAP)
         return [
             _Detection(Box(*row[:4]), row[6:8] - row[4:6], row[8] if index else best)
             for index, row in enumerate(merged)
@@ -113,17 +114,17 @@ class Landmarker(FaceStage):
         assert face.pose is not None
         if abs(face.pose.roll) > MOST_ROLL:
             return False
-        if detected_log_odds >= _SURELY_UPRIGHT:
+        if detected_log_odds >= SURELY_UPRIGHT:
             return True
-        view = face.pose.scaled(_TURN_SPAN)
+        view = face.pose.scaled(TURN_SPAN)
 
         @functools.cache
         def log_odds(quarters: int) -> float:
             return float(self._run_detector(photo.sample(view.turned(quarters), DETECTOR_SIDE)[None])[1].max())
 
         # Halfway to its side, a face looks as good one way as the other.
-        margin = _TURN_MARGIN if abs(face.pose.roll) < MOST_ROLL / 2 else -_TURN_MARGIN
-        return log_odds(0) >= _CLOSE_UP and not is_turned(log_odds, margin)
+        margin = TURN_MARGIN if abs(face.pose.roll) < MOST_ROLL / 2 else -TURN_MARGIN
+        return log_odds(0) >= CLOSE_UP and not is_turned(log_odds, margin)
 
     def _mesh(self, photo: Photo, box: Box, eye_line: Array) -> Face | None:
         width = box.width * REGION_GROWTH
@@ -154,9 +155,9 @@ def _as_face(landmarks: Array, photo: Photo) -> Face | None:
     return Face(box, landmarks, pose=pose) if min(box.width, box.height) >= 1 else None
 
 
-def _tiles(size: tuple[int, int], side: float) -> list[Box]:
+def covering_tiles(size: tuple[int, int], side: float) -> list[Box]:
     """Squares that cover a photo, overlapping by the faces that the pass before may have missed. None if too many."""
-    step = side * (1 - 2 * _RELIABLE)
+    step = side * (1 - 2 * RELIABLE)
     centres = []
     for length in size:
         count = math.ceil((length - side) / step) + 1

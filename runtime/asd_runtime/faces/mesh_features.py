@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,10 @@ _SUMMARY_POINTS = np.concatenate(_SUMMARISED)
 _SUMMARY_SIZES = np.array([len(part) for part in _SUMMARISED])
 _SUMMARY_STARTS = np.cumsum(_SUMMARY_SIZES) - _SUMMARY_SIZES
 
+_IN_PLANE = np.diag([1.0, 1, 0])
+_QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 0]])
+_DEPTH = np.diag([0.0, 0, 1])
+
 _PAIRS = np.array(
     [
         (index, BLENDSHAPE_NAMES.index(name[:-4] + "Right"))
@@ -40,10 +43,11 @@ def geometry_features(landmarks: Array) -> Array:
     """From [478, 3] landmarks in pixels. Only the first two features depend on position, size or roll."""
     first, second = landmarks[EYE_CORNERS]
     across, down = second[:2] - first[:2]
-    distance = max(math.hypot(across, down), 1e-6)
+    distance = np.maximum(np.hypot(across, down), 1e-6)
     cos = across / distance
     sin = down / distance
-    points = (landmarks - (first + second) / 2) @ (np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) / distance)
+    turn = cos * _IN_PLANE + sin * _QUARTER_TURN + _DEPTH
+    points = (landmarks - (first + second) / 2) @ (turn / distance)
     spans = (points[SPANS[:, 0]] - points[SPANS[:, 1]]) ** 2
     differences = (points[_LEFT] - points[_RIGHT]).ravel()
     parts = _summaries(points[_SUMMARY_POINTS, :2])
@@ -79,13 +83,14 @@ def _summaries(points: Array) -> Array:
     extent = np.maximum.reduceat(points, _SUMMARY_STARTS) - np.minimum.reduceat(points, _SUMMARY_STARTS)
     angle = np.arctan2(2 * covariance, variance[:, 0] - variance[:, 1]) / 2
     # An eigenvector has two signs. Switching between them on a diagonal keeps wide and tall parts steady.
-    angle[angle < -np.pi / 4] += np.pi
+    angle = np.where(angle < -np.pi / 4, angle + np.pi, angle)
     return np.column_stack([centre, variance, extent, np.cos(angle), np.sin(angle)])
 
 
-def _mirror_error(points: Array) -> list[float]:
+def _mirror_error(points: Array) -> list[Array]:
     norms = (points**2).sum(1)
     squares = (norms - 2 * (points * (-1, 1)) @ points.T).min(1) + norms
     distances = np.sort(np.sqrt(np.maximum(squares, 0)))
-    ranks = np.arange(len(distances))
-    return [distances.mean(), distances.std(), float(np.interp(0.9 * ranks[-1], ranks, distances))]
+    rank, share = divmod(0.9 * (len(distances) - 1), 1)  # the 90th percentile
+    below, above = distances[int(rank) : int(rank) + 2]
+    return [distances.mean(), distances.std(), below + share * (above - below)]
