@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from asd_convert.data.rows import add_copies, add_photos
 from asd_convert.data.splits import folds, validation_rows
 from asd_convert.errors import DataError, UsageError
 from asd_convert.evidence.predictions import UNSCORED, Predictions
-from asd_convert.evidence.scoring import summarise
+from asd_convert.evidence.scoring import CrossValidation, measure
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.support.lazy import LazyModule
 from asd_convert.support.progress import log
@@ -39,7 +39,7 @@ def recipe_to_refit(bundle: Bundle) -> Recipe:
     return recipe
 
 
-def cross_validate(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array, count: int) -> dict[str, Any]:
+def cross_validate(bundle: Bundle, samples: list[Sample], truth: Array, groups: Array, count: int) -> CrossValidation:
     recipe = recipe_to_refit(bundle)
     classes = bundle.manifest.classes
     found = Predictions(truth, np.full(len(truth), UNSCORED), np.zeros((len(truth), len(classes))), groups)
@@ -61,7 +61,7 @@ def cross_validate(bundle: Bundle, samples: list[Sample], truth: Array, groups: 
             accuracies.append(float((trained.verdict.labels == truth[trained.held_out]).mean()))
     if not accuracies:
         raise DataError("there are too few distinct subjects for folds: add photos of other people")
-    return {"photos": len(usable), "fold_accuracies": accuracies, **summarise(found, classes)}
+    return CrossValidation(photos=len(usable), fold_accuracies=accuracies, **vars(measure(found, classes)))
 
 
 def _feature_source(bundle: Bundle, rows: Rows) -> Callable[[Split, int], model.Features]:

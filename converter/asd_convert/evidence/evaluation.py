@@ -160,7 +160,7 @@ def evaluate(
         groups={column: _by_column(fresh, found, column) for column in columns if scored},
         robustness=changes,
         shortcut=None if quick else shortcut(opened, samples, truth, groups),
-        cross_validation=CrossValidation(**refitted) if isinstance(refitted, dict) else refitted,
+        cross_validation=refitted,
         latency_ms=_median_timings(results) if scored else {},
         predictions=[
             Prediction(str(sample.path), sample.label, result.status, result.label, result.scores, result.error)

@@ -13,8 +13,7 @@ from asd_convert.data.identity import groups_of, identify
 from asd_convert.data.rows import add_copies, add_photos
 from asd_convert.data.splits import set_aside, validation_rows
 from asd_convert.errors import DataError
-from asd_convert.evidence.predictions import Predictions
-from asd_convert.evidence.scoring import accuracy, confusion
+from asd_convert.evidence.scoring import held_out
 from asd_convert.recipes.recipe import Recipe, Training
 from asd_convert.support.progress import log
 from asd_convert.training.model import Trained, adapted_features, train_head
@@ -74,11 +73,4 @@ def _measured(trained: Trained, rows: Rows) -> HeldOut | None:
     if trained.verdict is None:
         return None
     photos = trained.held_out
-    found = Predictions(rows.labels[photos], trained.verdict.labels, trained.verdict.scores, rows.groups[photos])
-    estimate = accuracy(found)
-    assert estimate.value is not None and estimate.low is not None and estimate.high is not None
-    recall = {
-        name: round(float(counts[index] / counts.sum()), 4) if counts.any() else None
-        for index, (name, counts) in enumerate(zip(rows.classes, confusion(found), strict=True))
-    }
-    return HeldOut(len(photos), round(estimate.value, 4), [round(estimate.low, 4), round(estimate.high, 4)], recall)
+    return held_out(rows.labels[photos], trained.verdict.labels, rows.groups[photos], rows.classes)
