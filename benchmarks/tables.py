@@ -112,7 +112,7 @@ def gates(results: Results) -> Rows:
                 "agreement": with_interval(Accuracy(gate.photos, gate.agreement, low, high)),
                 "originals that agree": f"{gate.originals_agreeing} of {gate.originals}",
                 "feature error": _decimal(max(gate.feature_errors.values())),
-                "leak attack's AUC": _decimal(None, 2),
+                "leak attack's AUC": _decimal(gate.leak_auc, 2),
             }
 
 
