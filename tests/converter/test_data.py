@@ -57,6 +57,8 @@ def test_label_files_as_spreadsheets_save_them(table, text, encoding):
         ("", "no header"),
         (CLEAN.replace("label", "mood"), "no header"),
         (CLEAN.replace(",8", ","), "line 3 has no subject"),
+        (CLEAN.replace(",8", ",#N/A"), "line 3 has no subject"),
+        (CLEAN.replace("neutral", "NaN"), "line 3 has no label"),
         (CLEAN.replace("subject", "set").replace("007", "test").replace(",8", ","), "line 3 has no split"),
         (CLEAN.replace("label,subject", "class,category"), "both 'class' and 'category'"),
         (CLEAN.replace("007", "1.2E+11"), "line 2 .* rounded"),
@@ -109,6 +111,15 @@ def test_columns_are_known_by_their_content_and_named(table, tmp_path, caplog, m
     found = [(sample.subject, sample.split) for sample in read_samples(tmp_path / "labels.CSV")]
     assert found == [("ann", "train"), ("ann", "train"), ("bob", "test")]
     assert "file: 'path', label: 'label', subject: 'name', split: 'usage'" in caplog.text
+
+
+@pytest.mark.parametrize("spelling", ["01007", "1007.00", '"1,007"', "1 007", "'1007", "\uff11007"])
+def test_a_number_is_one_subject_however_it_is_written(table, spelling):
+    assert table(CLEAN.replace("007", spelling))[1][2] == "1007"
+
+
+def test_a_subject_column_may_be_wholly_empty(table):
+    assert {row[2] for row in table(CLEAN.replace("007", "NaN").replace(",8", ","))} == {""}
 
 
 def test_a_table_of_scores_needs_no_labels(table, tmp_path):

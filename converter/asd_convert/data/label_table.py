@@ -8,6 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from asd_convert.data.label_columns import Columns, Row, choose_columns, is_header
@@ -21,6 +22,7 @@ _HEADER_LINES = 8  # its cells may hold line breaks
 _DELIMITERS = ",;\t|"
 _END = "\0"  # a last line of our own, which only an open quote can swallow
 _FILE_NAME = re.compile(r"\w\.[a-z]{3,4}\W*$", re.IGNORECASE)
+_BLANK = re.compile(r"|NaN|nan|NULL|N/A|n/a|#[A-Z/0]+[!?]|#N/A")  # or what a spreadsheet writes for no value
 _REMEDIES_FOR_BLANKS = {
     "file": "fill it in, or remove the line",
     "label": "fill it in, or remove the line",
@@ -39,9 +41,8 @@ def read_table(path: Path, *, needs_label: bool = True) -> Iterator[Sample]:
     if twice := [name for name in names if names.count(name) > 1]:
         raise DataError(f"{path} line {start + 1} has two columns named {twice[0]!r}: rename one")
     rows = dict(_rows(path, records, header, delimiter))
-    columns = choose_columns(path, names, list(rows.values()))
+    columns = _without_blanks(path, rows, choose_columns(path, names, list(rows.values())))
     log.info("the columns of %s: %s", path.name, columns.describe())
-    _check_blanks(path, rows, columns)
     yield from _without_repeats(path, {line: _sample(path, line, row, columns) for line, row in rows.items()})
 
 
@@ -98,22 +99,24 @@ def _rows(
             yield line, {name: cell.strip() for name, cell in zip(header, padded, strict=False) if name}
 
 
-def _check_blanks(path: Path, rows: dict[int, Row], columns: Columns) -> None:
+def _without_blanks(path: Path, rows: dict[int, Row], columns: Columns) -> Columns:
     """A blank under a merged cell means "as above", and elsewhere "unknown". A CSV does not say which."""
     for role, name in vars(columns).items():
-        blank = [line for line, row in rows.items() if name and not clean(row[name])]
-        is_unused = role in ("subject", "split") and len(blank) == len(rows)
-        if blank and not is_unused:
+        blank = [line for line, row in rows.items() if name and _BLANK.fullmatch(clean(row[name]))]
+        if role in ("subject", "split") and len(blank) == len(rows):
+            columns = replace(columns, **{role: None})  # type: ignore[arg-type]
+        elif blank:
             raise DataError(f"{path} line {blank[0]} has no {role}: {_REMEDIES_FOR_BLANKS[role]}")
+    return columns
 
 
 def _sample(path: Path, line: int, row: Row, columns: Columns) -> Sample:
     cells = {name: clean(cell) for name, cell in row.items() if name != columns.file}
     cells |= {role: cells[name] for role, name in vars(columns).items() if name in cells}
-    split = cells.get("split", "").lower()
+    split = cells["split"].lower() if columns.split else ""
     if split and split not in SPLITS:
         raise DataError(f"{path} line {line} has the split {split!r}: {suggestion(split, ('train', 'valid', 'test'))}")
-    subject = cells.get("subject", "").casefold()
+    subject = cells["subject"].casefold() if columns.subject else ""
     if re.fullmatch(r"\d([.,]\d+)?e\+\d+", subject):
         raise DataError(
             f"{path} line {line} has the subject {cells['subject']!r}, a number that a spreadsheet has rounded: "

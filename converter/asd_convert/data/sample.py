@@ -35,6 +35,8 @@ def clean(text: str) -> str:
 
 
 def plain_number(text: str) -> str:
-    """7 for 007, 7.0 or '007, as spreadsheets and data frames rewrite whole numbers. Other text stays as it is."""
-    number = re.fullmatch(r"'?0*(\d+)(?:[.,]0{1,2})?", text)
-    return number[1] if number else text
+    """1007 for 01007, 1007.0 or 1,007, as spreadsheets and data frames rewrite whole numbers. Other text stays."""
+    number = re.fullmatch(r"'?(\d+|\d{1,3}(?:[, ']\d{3})+)(?:[.,]0{1,2})?", unicodedata.normalize("NFKC", text))
+    if not number:
+        return text
+    return re.sub(r"\D", "", number[1]).lstrip("0") or "0"
