@@ -9,6 +9,7 @@ import importlib.util
 import os
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ Network = Callable[[Array], list[Array]]
 _MODULES = {"tflite": ("ai_edge_litert.interpreter", "tflite_runtime.interpreter"), "onnx": ("onnxruntime",)}
 _REMEDIES = {"tflite": "pip install ai-edge-litert (tflite-runtime on 32-bit Arm)", "onnx": "pip install onnxruntime"}
 FORMATS = tuple(_MODULES)
+_SHAPES_KEPT = 4
 
 
 def import_engine(file_format: str) -> ModuleType:
@@ -67,24 +69,43 @@ class _ThreadedNetwork:
 
 
 def _open_tflite(engine: ModuleType, content: bytes, threads: int) -> Network:
-    interpreter = engine.Interpreter(model_content=content, num_threads=threads)
-    interpreter.allocate_tensors()
-    (source,) = interpreter.get_input_details()
-    outputs = [details["index"] for details in interpreter.get_output_details()]
-    index = source["index"]
-    shape = tuple(source["shape"].tolist())
+    """A change of the input's shape costs as much as a small network's run, so the last few shapes keep their own."""
+
+    def load() -> _Interpreter:
+        return _Interpreter(engine.Interpreter(model_content=content, num_threads=threads))
+
+    first = load()
+    by_shape = {first.shape: first}  # the least recently used first
 
     def run(values: Array) -> list[Array]:
-        nonlocal shape
-        if values.shape != shape:
-            interpreter.resize_tensor_input(index, values.shape)
-            interpreter.allocate_tensors()
-            shape = values.shape
-        interpreter.set_tensor(index, values)
-        interpreter.invoke()
-        return [interpreter.get_tensor(output) for output in outputs]
+        interpreter = by_shape.pop(values.shape, None)
+        if interpreter is None:
+            interpreter = load() if len(by_shape) < _SHAPES_KEPT else by_shape.pop(next(iter(by_shape)))
+            interpreter.resize(values.shape)
+        by_shape[values.shape] = interpreter
+        return interpreter.run(values)
 
     return run
+
+
+class _Interpreter:
+    def __init__(self, native: Any) -> None:
+        native.allocate_tensors()
+        (source,) = native.get_input_details()
+        self.shape = tuple(source["shape"].tolist())
+        self._native = native
+        self._input = source["index"]
+        self._outputs = [details["index"] for details in native.get_output_details()]
+
+    def resize(self, shape: tuple[int, ...]) -> None:
+        self._native.resize_tensor_input(self._input, shape)
+        self._native.allocate_tensors()
+        self.shape = shape
+
+    def run(self, values: Array) -> list[Array]:
+        self._native.set_tensor(self._input, values)
+        self._native.invoke()
+        return [self._native.get_tensor(output) for output in self._outputs]
 
 
 def _open_onnx(engine: ModuleType, content: bytes, threads: int) -> Network:
