@@ -28,7 +28,6 @@ def open_stage(settings: FaceSettings, graphs: Mapping[str, bytes], file_format:
         raise BundleError(f"the face stage {settings.stage!r} is unknown to this release: upgrade asd-edge")
     stage = STAGES[settings.stage]
     networks = {
-        name: open_network(graphs[graph], file_format, threads if name in stage.THREADED else 1)
-        for name, graph in stage.NETWORKS.items()
+        name: open_network(graphs[name], file_format, threads if name in stage.THREADED else 1) for name in stage.GRAPHS
     }
     return stage(settings, networks)

@@ -50,8 +50,8 @@ class Pass(NamedTuple):
 
 
 class FaceStage:
-    NETWORKS: ClassVar[Mapping[str, str]] = {}  # the graph behind each network
-    THREADED: ClassVar[tuple[str, ...]] = ()  # the other networks finish sooner than a second thread wakes
+    GRAPHS: ClassVar[tuple[str, ...]] = ()
+    THREADED: ClassVar[tuple[str, ...]] = ()  # the others finish sooner than a second thread wakes
     OVERVIEW_SIDE: ClassVar[int] = OVERVIEW_SIDE  # JPEGs are first decoded with a shorter side of this or more
 
     def __init__(self, settings: FaceSettings, networks: Mapping[str, Network]) -> None:

@@ -47,8 +47,7 @@ class Detection(NamedTuple):
 
 
 class BlazeFace(FaceStage):
-    # Two networks of one graph, since an engine pays for each change of its input's size.
-    NETWORKS = {"scan": "blazeface", "look": "blazeface", "pnet": "pnet", "rnet": "rnet"}  # noqa: RUF012
+    GRAPHS = ("blazeface", "pnet", "rnet")
     OVERVIEW_SIDE = 240
 
     def search(self, photo: Photo) -> Iterator[Pass]:
@@ -78,7 +77,7 @@ class BlazeFace(FaceStage):
         small = image.resize((width, height), Image.Resampling.BILINEAR, whole, reducing_gap=1)
         padded = small.crop((0, 0, width + -width % STRIDE, height + -height % STRIDE))
         pixels = np.frombuffer(padded.tobytes(), np.uint8).reshape(padded.height, padded.width, 3)
-        poses = [found.pose for found in self._detect("scan", pixels)]
+        poses = [found.pose for found in self._detect(pixels)]
         return [Square(x / scale, y / scale, side / scale, roll) for x, y, side, roll in poses]
 
     def _add(self, faces: list[Face], photo: Photo, candidates: list[Square]) -> None:
@@ -110,7 +109,7 @@ class BlazeFace(FaceStage):
     def _look(self, photo: Photo, near: Square) -> Detection:
         """The likeliest face whose centre lies in `near`."""
         view = near.scaled(LOOK_SPAN)
-        for log_odds, pose in self._detect("look", photo.sample(view, LOOK_PIXELS)):
+        for log_odds, pose in self._detect(photo.sample(view, LOOK_PIXELS)):
             across = pose.x / LOOK_PIXELS - 0.5
             down = pose.y / LOOK_PIXELS - 0.5
             if max(abs(across), abs(down)) < 0.5 / LOOK_SPAN:
@@ -118,9 +117,9 @@ class BlazeFace(FaceStage):
                 return Detection(log_odds, Square(*view.point(across, down), side, view.roll + pose.roll))
         return Detection(-math.inf, near)
 
-    def _detect(self, network: str, pixels: Array) -> Iterator[Detection]:
+    def _detect(self, pixels: Array) -> Iterator[Detection]:
         """The faces in a picture, the likeliest first, each blended from its anchors."""
-        rows = np.concatenate([output.reshape(-1, ROW_WIDTH) for output in self.networks[network](pixels[None])])
+        rows = np.concatenate([output.reshape(-1, ROW_WIDTH) for output in self.networks["blazeface"](pixels[None])])
         rows += anchors(*pixels.shape[:2])
         rows = rows[rows[:, 0] > CANDIDATE]
         while len(rows):

@@ -45,7 +45,7 @@ class _Detection(NamedTuple):
 
 
 class Landmarker(FaceStage):
-    NETWORKS = {name: name for name in ("detector", "mesh", "blendshapes")}  # noqa: RUF012
+    GRAPHS = ("detector", "mesh", "blendshapes")
     THREADED = ("mesh",)
 
     def search(self, photo: Photo) -> Iterator[Pass]:

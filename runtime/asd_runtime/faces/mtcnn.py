@@ -25,7 +25,7 @@ _ALIGNMENT = np.array([0.013, 0.003, 0.001, -0.009])
 
 
 class Mtcnn(FaceStage):
-    NETWORKS = {name: name for name in WINDOWS}  # noqa: RUF012
+    GRAPHS = tuple(WINDOWS)
 
     def search(self, photo: Photo) -> Iterator[Pass]:
         image, reduction = photo.overview()

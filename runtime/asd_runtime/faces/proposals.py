@@ -24,6 +24,8 @@ _STRIP_CELLS = 32
 _REFINED = math.log(0.7 / 0.3)
 _MOST_PROPOSALS = 96  # for each call, so that clutter cannot stall the search
 _CELLS_PER_PROPOSAL = 8
+_LEAST_STEP = 10  # grey levels; P-Net misses a fainter face anyway
+_NO_FACE = np.array([0, 0, 0, 0, -np.inf], np.float32)
 
 
 class Pyramid:
@@ -106,13 +108,21 @@ def scan(pnet: Network, pixels: Array) -> Array:
     """A cell for every second pixel. Equal strips stay in cache, and the engine need not plan for a large input."""
     overlap = WINDOWS["pnet"] - 2
     count = (len(pixels) - overlap) // 2
+    columns = (pixels.shape[1] - overlap) // 2
     rows = math.ceil(count / math.ceil(count / _STRIP_CELLS))
     strips = []
     for first in range(0, count, rows):
         start = min(first, count - rows)
-        cells = pnet(pixels[None, 2 * start : 2 * (start + rows) + overlap])[0][0]
+        strip = pixels[2 * start : 2 * (start + rows) + overlap]
+        cells = np.broadcast_to(_NO_FACE, (rows, columns, 5)) if _is_plain(strip) else pnet(strip[None])[0][0]
         strips.append(cells[first - start :])
     return np.concatenate(strips)
+
+
+def _is_plain(pixels: Array) -> bool:
+    """Eyes and a mouth make steps from row to row, where a wall or the sky has none."""
+    green = pixels[:-1, :, 1].astype(np.int16)  # the last row may be padding
+    return bool(np.abs(green[2:] - green[:-2]).max() < _LEAST_STEP)
 
 
 def is_new(box: Array, found: list[Array]) -> bool:
