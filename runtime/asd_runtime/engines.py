@@ -74,13 +74,15 @@ def _open_tflite(engine: ModuleType, content: bytes, threads: int) -> Network:
     def load() -> _Interpreter:
         return _Interpreter(engine.Interpreter(model_content=content, num_threads=threads))
 
-    first = load()
-    by_shape = {first.shape: first}  # the least recently used first
+    spare = [load()]  # loaded now, so that a graph that this engine cannot run fails here
+    by_shape: dict[tuple[int, ...], _Interpreter] = {}  # the least recently used first
 
     def run(values: Array) -> list[Array]:
         interpreter = by_shape.pop(values.shape, None)
         if interpreter is None:
-            interpreter = load() if len(by_shape) < _SHAPES_KEPT else by_shape.pop(next(iter(by_shape)))
+            if len(by_shape) == _SHAPES_KEPT:
+                spare.append(by_shape.pop(next(iter(by_shape))))
+            interpreter = spare.pop() if spare else load()
             interpreter.resize(values.shape)
         by_shape[values.shape] = interpreter
         return interpreter.run(values)
@@ -92,15 +94,16 @@ class _Interpreter:
     def __init__(self, native: Any) -> None:
         native.allocate_tensors()
         (source,) = native.get_input_details()
-        self.shape = tuple(source["shape"].tolist())
+        self._shape = tuple(source["shape"].tolist())
         self._native = native
         self._input = source["index"]
         self._outputs = [details["index"] for details in native.get_output_details()]
 
     def resize(self, shape: tuple[int, ...]) -> None:
-        self._native.resize_tensor_input(self._input, shape)
-        self._native.allocate_tensors()
-        self.shape = shape
+        if shape != self._shape:
+            self._native.resize_tensor_input(self._input, shape)
+            self._native.allocate_tensors()
+            self._shape = shape
 
     def run(self, values: Array) -> list[Array]:
         self._native.set_tensor(self._input, values)
