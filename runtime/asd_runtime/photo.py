@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,6 +17,7 @@ __all__ = ["Channels", "Photo", "Source", "find_photos", "is_clutter"]
 
 OVERVIEW_SIDE = 480
 _REDUCTIONS = (8, 4, 2)  # what a JPEG decoder can do on the way
+_THUMBNAIL_SAMPLES = 64  # on a side
 
 
 class Photo:
@@ -35,6 +37,7 @@ class Photo:
     ) -> None:
         self._picture = open_picture(source, channels, reduced_decoding=reduced_decoding)
         self._levels: dict[int, Image.Image] = {}
+        self._last_region: _Region | None = None
         self.size = self._picture.size
         self._most_reduction = min(self.size) / overview_side
         self.decoded(math.inf)  # a damaged file fails here
@@ -62,32 +65,66 @@ class Photo:
         """uint8 [pixels, pixels, 3]: the square, turned level. What lies outside the photo is black."""
         scale = square.side / pixels
         reduction = 2 ** int(math.log2(max(scale, 1)))  # block means first, or interpolation would skip pixels
-        image, native = self.decoded(reduction)
-        left = top = 0
-        if native < reduction:
-            left, top, image = _reduced_around(image, square, native, reduction)
-        cos = math.cos(square.roll) * scale / reduction
-        sin = math.sin(square.roll) * scale / reduction
-        x, y = square.point(-0.5, -0.5)
-        matrix = (cos, -sin, x / reduction - left, sin, cos, y / reduction - top)
-        level = image.transform((pixels, pixels), Image.Transform.AFFINE, matrix, resampling)
+        level = self._region(square, reduction).sample(square, pixels, resampling)
         return np.frombuffer(level.tobytes(), np.uint8).reshape(pixels, pixels, 3)
+
+    def thumbnail(self, square: Square, cells: int) -> Array:
+        """float32 [cells, cells]: the square's brightness. It reads few pixels, so it serves only to notice change."""
+        image, reduction = self.decoded(math.inf)
+        picked = _Region(image, reduction).sample(square, _THUMBNAIL_SAMPLES, Image.Resampling.NEAREST)
+        means = picked.convert("L").reduce(_THUMBNAIL_SAMPLES // cells)
+        return np.frombuffer(means.tobytes(), np.uint8).reshape(cells, cells).astype(np.float32)
+
+    def _region(self, square: Square, reduction: int) -> _Region:
+        """What `square` covers of that level. The last one is kept: a face's crop lies inside the look at it."""
+        image, native = self.decoded(reduction)
+        if native == reduction:
+            return _Region(image, reduction)
+        factor = reduction // native
+        needed = _blocks_under(square, reduction, math.ceil(image.width / factor), math.ceil(image.height / factor))
+        if not (self._last_region and self._last_region.holds(needed, reduction)):
+            left, top, right, bottom = (factor * edge for edge in needed)
+            part = image.reduce(factor, (left, top, min(right, image.width), min(bottom, image.height)))
+            self._last_region = _Region(part, reduction, *needed[:2])
+        return self._last_region
 
     def _reduction(self, most: float) -> int:
         most = min(most, self._most_reduction)
         return next((factor for factor in _REDUCTIONS if factor <= most), 1)
 
 
-def _reduced_around(image: Image.Image, square: Square, native: int, reduction: int) -> tuple[int, int, Image.Image]:
-    """The part of a coarser level that `square` covers, after its left and top edges in that level's pixels."""
-    factor = reduction // native
+class _Region(NamedTuple):
+    """Part of a level, and where it starts in that level's pixels."""
+
+    image: Image.Image
+    reduction: int
+    left: int = 0
+    top: int = 0
+
+    def holds(self, edges: tuple[int, int, int, int], reduction: int) -> bool:
+        left, top, right, bottom = edges
+        across = self.left <= left and right <= self.left + self.image.width
+        down = self.top <= top and bottom <= self.top + self.image.height
+        return reduction == self.reduction and across and down
+
+    def sample(self, square: Square, pixels: int, resampling: Image.Resampling) -> Image.Image:
+        step = square.side / pixels / self.reduction
+        cos = math.cos(square.roll) * step
+        sin = math.sin(square.roll) * step
+        x, y = square.point(-0.5, -0.5)
+        matrix = (cos, -sin, x / self.reduction - self.left, sin, cos, y / self.reduction - self.top)
+        return self.image.transform((pixels, pixels), Image.Transform.AFFINE, matrix, resampling)
+
+
+def _blocks_under(square: Square, reduction: int, width: int, height: int) -> tuple[int, int, int, int]:
+    """The edges of what `square` reads from a level of that size. They hold at least one pixel."""
     reach = square.side * (abs(math.cos(square.roll)) + abs(math.sin(square.roll))) / 2 + 2 * reduction
 
     def span(centre: float, length: int) -> tuple[int, int]:
-        first = min(max(int((centre - reach) / reduction), 0), (length - 1) // factor)
-        last = max(int((centre + reach) / reduction), first)
-        return first, min((last + 1) * factor, length)
+        first = min(max(int((centre - reach) / reduction), 0), length - 1)
+        last = min(max(int((centre + reach) / reduction), first), length - 1)
+        return first, last + 1
 
-    left, right = span(square.x, image.width)
-    top, bottom = span(square.y, image.height)
-    return left, top, image.reduce(factor, (left * factor, top * factor, right, bottom))
+    left, right = span(square.x, width)
+    top, bottom = span(square.y, height)
+    return left, top, right, bottom

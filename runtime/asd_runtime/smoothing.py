@@ -10,10 +10,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from asd_runtime.arrays import Array
-from asd_runtime.geometry import Box
+from asd_runtime.geometry import Box, Square
 from asd_runtime.photo import Photo
 from asd_runtime.result import Result
 
@@ -65,7 +64,4 @@ class SteadyAnswer:
 
 
 def _cells(photo: Photo, box: Box) -> Array:
-    image, reduction = photo.overview()
-    left, top, right, bottom = (edge / reduction for edge in box.within(photo.size))
-    cells = image.resize((_CELLS, _CELLS), Image.Resampling.BOX, (left, top, right, bottom))
-    return np.asarray(cells.convert("L"), np.float32)
+    return photo.thumbnail(Square(*box.centre, box.side), _CELLS)

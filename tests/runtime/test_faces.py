@@ -11,7 +11,7 @@ from asd_runtime.crop import Crop
 from asd_runtime.faces import STAGES, FaceSettings, mesh, open_stage, proposals
 from asd_runtime.faces.mesh_features import SYMMETRIC_POINTS, blendshape_features, geometry_features
 from asd_runtime.faces.overlap import overlaps
-from asd_runtime.geometry import Box
+from asd_runtime.geometry import Box, Square
 from asd_runtime.photo import Photo
 from tests.support import FORMATS, shared
 
@@ -80,6 +80,41 @@ def test_an_aligned_crop_undoes_roll_and_scale(name, file_format):
     turned, turned_roll = crop(image.rotate(-20, Image.BICUBIC).resize((900, 900)))
     assert math.degrees(turned_roll - roll) == pytest.approx(20, abs=7)
     assert np.corrcoef(level.ravel(), turned.ravel())[0, 1] > 0.85
+
+
+def test_following_skips_the_network_only_while_the_face_is_where_it_was(face, monkeypatch):
+    finder = stage("blazeface")
+    followed = finder.follow(Photo(face), finder.find(Photo(face))[0])
+    moved = finder.follow(Photo(face.rotate(0, translate=(20, 0))), followed)
+    assert moved.box.left - followed.box.left == pytest.approx(20, abs=4)
+    assert finder.follow(Photo(Image.new("RGB", face.size, "grey")), followed) is None
+    monkeypatch.setattr(finder, "networks", {})
+    assert finder.follow(Photo(face), followed).box == followed.box
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sample_is_that_of_the_whole_reduced_photo_whatever_was_sampled_before(seed):
+    random = np.random.default_rng(seed)
+    image = Image.fromarray(random.integers(0, 256, (*random.integers(90, 200, 2), 3), np.uint8))
+    photo = Photo(image)
+    for side in (120, 70, 70, 100):
+        square = Square(*random.uniform(-20, 200, 2), side, random.uniform(-1, 1))
+        whole = Photo(image.reduce(4)).sample(Square(square.x / 4, square.y / 4, side / 4, square.roll), 16)
+        np.testing.assert_allclose(photo.sample(square, 16).astype(int), whole, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "red_share"),
+    [({}, 1), ({"shape": "square"}, 0.5), ({"shape": "letterbox"}, 0.5), ({"shape": "letterbox", "width": 16}, 1)],
+)
+def test_each_shape_of_crop(settings, red_share):
+    image = Image.new("RGB", (200, 200), "blue")
+    image.paste("red", (80, 60, 120, 140))
+    crop = Crop(32, margin=0, **settings)
+    pixels = crop.cut(Photo(image), Box(80, 60, 120, 140))
+    assert pixels.shape[1::-1] == crop.pixels
+    assert (pixels[..., 0] > 127).mean() == red_share
+    assert (pixels[..., 2] > 127).any() == (crop.shape == "square")
 
 
 @pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.long)])

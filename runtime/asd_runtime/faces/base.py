@@ -40,6 +40,7 @@ class Face:
     landmarks: Array | None = None  # [478, 3], in pixels of the upright photo
     features: dict[str, Array] = field(default_factory=dict)  # what the stage itself offers to a head
     pose: Square | None = None  # level with the eyes, where the stage finds those
+    thumbnail: Array | None = None  # of `pose`, for a stage that follows a face by how it last looked
 
 
 class Pass(NamedTuple):

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,8 @@ TURN_MARGIN = 0.25
 SAME_FACE = 0.35  # anchors whose eyes lie this close to the best one's, in face sides, describe the same face
 BLEND = 2.0  # they count for less the lower their log-odds are, and for nothing this far below the best
 _LONGEST_SCAN = 1024
+_CELLS = 16  # on a thumbnail's side
+_MOST_CHANGE = 0.2  # of its contrast: about what a shift by a fiftieth of the face does
 _PROPOSED = 2.0  # P-Net's log-odds
 _PROPOSED_PIXELS = 8  # P-Net knows faces from this size to twice it
 
@@ -68,7 +71,12 @@ class BlazeFace(FaceStage):
                 yield Pass(faces, side)
 
     def follow(self, photo: Photo, previous: Face) -> Face | None:
-        return self._confirmed(photo, previous.pose or Square(*previous.box.centre, previous.box.side))
+        """Where the pixels at the expected place are those of the last look, the network could add nothing."""
+        pose = previous.pose or Square(*previous.box.centre, previous.box.side)
+        if previous.thumbnail is not None and _look_alike(previous.thumbnail, photo.thumbnail(pose, _CELLS)):
+            return replace(previous, box=previous.box.within(photo.size))
+        face = self._confirmed(photo, pose)
+        return replace(face, thumbnail=photo.thumbnail(face.pose, _CELLS)) if face and face.pose else None
 
     def _scan(self, photo: Photo, scale: float) -> list[Square]:
         image, reduction = photo.decoded(math.inf)
@@ -142,6 +150,11 @@ def anchors(height: int, width: int) -> Array:
         centres.append(((cells + 0.5) * stride).repeat(each, 0))
     points = np.concatenate(centres)
     return np.hstack([np.zeros_like(points), points, points]).astype(np.float32)
+
+
+def _look_alike(first: Array, second: Array) -> bool:
+    contrast = np.abs(first - first.mean()).sum()
+    return bool(np.abs(first - second).sum() < _MOST_CHANGE * contrast)
 
 
 def _proposed(proposer: Proposer, smallest: float, reduction: int, faces: list[Face]) -> list[Square]:
