@@ -9,9 +9,10 @@ import asd_convert
 from asd_convert import GateError, UsageError, WeightsError
 from asd_convert.backbones.registry import BACKBONES
 from asd_convert.backbones.source import load_source
-from asd_convert.conversion.convert import run_file, source_features, tuned_graph
+from asd_convert.conversion.convert import source_features
+from asd_convert.conversion.exact import run_file, tuned_graph
 from asd_convert.graph.scheme import Scheme
-from asd_convert.graph.write import write_graph
+from asd_convert.graph.writers import write_graph
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.support.files import file_sha256, sha256
@@ -102,11 +103,11 @@ def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_
         keras.Sequential([keras.Input((32, 32, 3)), *layers]).save(weights := tmp_path / "model.keras")
     path = tmp_path / f"model.{file_format}"
     result = asd_convert.convert_backbone(name, path, weights=weights, calibration=drawn.parent, max_error=0.5)
-    assert (result.conversion["route"], result.random_weights) == ("stock", weights == "random")
-    assert result.conversion["int8_share"] > 0.5
+    assert (result.conversion.route, result.random_weights) == ("stock", weights == "random")
+    assert result.conversion.int8_share > 0.5
     assert_built_in(path.read_bytes(), file_format)
     assert b"site-packages" not in path.read_bytes()
-    assert asd_convert.convert_backbone(name, path, weights=weights, precision="fp16").conversion["scheme"] == "fp16"
+    assert asd_convert.convert_backbone(name, path, weights=weights, precision="fp16").conversion.scheme == "fp16"
 
 
 @pytest.mark.parametrize("name", ["mobilenetv2", "keras:MobileNetV2"])

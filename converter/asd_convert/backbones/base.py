@@ -112,6 +112,10 @@ class SourceModel(ABC):
     def features(self, pixels: Array) -> Array:
         """[photos, width], from NHWC pixels in units of 0 to 255."""
 
+    def takes(self, shape: tuple[int, int]) -> bool:
+        """Whether pictures of this height and width give features of the usual length."""
+        return shape == self.info.shape
+
     @abstractmethod
     def arrays(self) -> list[Array]:
         """Every weight, in a fixed order."""

@@ -21,9 +21,9 @@ from asd_convert.backbones.normalisation import NORMALISATIONS
 from asd_convert.backbones.registry import CUSTOM
 from asd_convert.backbones.weights import RANDOM, is_file
 from asd_convert.errors import WeightsError
-from asd_convert.graph.from_keras import read_keras
 from asd_convert.graph.ir import Graph
-from asd_convert.graph.write import canonical_onnx
+from asd_convert.graph.readers.keras_model import read_keras
+from asd_convert.graph.writers.canonical import canonical_onnx
 from asd_runtime.arrays import Array
 
 

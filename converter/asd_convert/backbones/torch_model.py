@@ -20,16 +20,16 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from asd_convert.backbones.base import LastLayer, Request, SourceModel, sample_inputs
 from asd_convert.backbones.normalisation import Normalisation
-from asd_convert.backbones.torch_cut import CutNetwork, CutTransformer, cut_network
+from asd_convert.backbones.torch_cut import CutNetwork, cut_network
 from asd_convert.backbones.torch_files import EXPORT_REMEDY, Saved, State
 from asd_convert.backbones.weights import RANDOM
 from asd_convert.errors import WeightsError
-from asd_convert.graph.from_torch import read_torch, to_numpy
-from asd_convert.graph.from_vit import read_vit
-from asd_convert.graph.ir import Graph, UnsupportedGraph
-from asd_convert.graph.write import canonical_onnx
+from asd_convert.graph.ir import Graph
+from asd_convert.graph.readers.torch_module import read_torch, to_numpy
+from asd_convert.graph.writers.canonical import canonical_onnx
 from asd_convert.support.seeding import seeded
 from asd_runtime.arrays import Array
+from asd_runtime.errors import AsdError
 
 
 class TorchModel(SourceModel):
@@ -176,6 +176,13 @@ class TorchModel(SourceModel):
         with torch.no_grad():
             return to_numpy(self.module(self._planes(pixels))).copy()
 
+    def takes(self, shape: tuple[int, int]) -> bool:
+        usual = self.features(np.zeros((1, *self.info.shape, 3), np.uint8))
+        try:
+            return self.features(np.zeros((1, *shape, 3), np.uint8)).shape == usual.shape
+        except (AssertionError, RuntimeError, AsdError):  # a transformer's size is fixed, and a map may vanish
+            return False
+
     def arrays(self) -> list[Array]:
         return [to_numpy(value) for value in self.module.state_dict().values()]
 
@@ -187,10 +194,7 @@ class TorchModel(SourceModel):
         return safetensors.torch.save({key: value.contiguous().clone() for key, value in state.items()})
 
     def read_into(self, graph: Graph, source: str) -> str:
-        if isinstance(self.module, CutTransformer):
-            raise UnsupportedGraph("a cut transformer")
-        is_vit = type(self.module).__module__.startswith("timm") and hasattr(self.module, "no_embed_class")
-        return (read_vit if is_vit else read_torch)(graph, source, self.module)
+        return read_torch(graph, source, self.module)
 
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
         body = copy.deepcopy(self.module).to(memory_format=torch.contiguous_format)
