@@ -12,6 +12,8 @@ ADAPTERS = {
     "timm": "asd_convert.backbones.timm_model:TimmModel",
     "torchvision": "asd_convert.backbones.torchvision_model:TorchvisionModel",
     "keras": "asd_convert.backbones.keras_model:KerasModel",
+    "onnx": "asd_convert.backbones.onnx_model:OnnxModel",
+    "tflite": "asd_convert.backbones.tflite_model:TfliteModel",
 }
 CUSTOM = "custom"  # in place of a model's name, where the file holds the architecture
 
