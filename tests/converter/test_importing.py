@@ -17,7 +17,7 @@ import asd_convert
 import asd_runtime
 from asd_convert import DataError, GateError, UsageError, WeightsError
 from asd_convert.backbones.source import load_source
-from asd_convert.learn.fusion import Fusion
+from asd_convert.heads.svm.fusion import Fusion
 from asd_convert.pictures.synthetic import sample_pixels
 from tests.support import ROOT, run
 

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asd_convert.backbones.source import is_file, weights_key
+from asd_convert.backbones.base import sample_inputs
+from asd_convert.backbones.source import SourceModel, is_file, weights_key
 from asd_convert.errors import UsageError, WeightsError
 from asd_convert.heads import Fitted, ensemble
-from asd_convert.pictures.synthetic import sample_pixels
+from asd_convert.recipes.recipe import Recipe
 from asd_convert.recipes.recipe_file import load_recipe
-from asd_convert.support.files import PathLike, check_output
+from asd_convert.support.files import PathLike
+from asd_convert.support.outputs import check_output
 from asd_convert.support.progress import log
 from asd_convert.training.sources import load_sources
 from asd_convert.workflows.checkpoint import Checkpoint, StoredBackbone
 from asd_convert.workflows.fitting import check_roles
+from asd_convert.workflows.importing_classifier import CLASSIFIER, class_names, import_classifier
+from asd_runtime.about import TrainingRecord
 from asd_runtime.arrays import Array
 from asd_runtime.errors import brief
 from asd_runtime.heads import Arrays
@@ -42,50 +47,82 @@ def import_models(
     classes: Sequence[str] | None = None,
     offline: bool = False,
 ) -> Checkpoint:
-    """`weights` maps backbone roles, "svm" or "hkelm", and optionally "scaler" and "fusion", to files or objects."""
-    parsed = load_recipe(recipe, settings)
-    check_roles(weights, [*parsed.backbones, *_HEAD_PARTS])
+    """Make a checkpoint of models that are already trained.
+
+    Args:
+        recipe: A built-in recipe's name, or a TOML file. "classifier" takes a whole classifier.
+        weights: Files or live objects. For "classifier", "model" alone. Otherwise any of the backbones' roles, "svm" or
+            "hkelm", and optionally "scaler" and "fusion".
+        output: Where to write the checkpoint, if anywhere.
+        settings: Changes to the recipe, which describe how the models' pictures were prepared.
+        classes: The classes' names, in the classifier's order.
+        offline: Fail instead of downloading a backbone that has no entry in `weights`.
+
+    Example:
+        >>> import_models("classifier", {"model": "model.keras"}, "model.ckpt", classes=["neutral", "smiling"])
+    """
+    for source in weights.values():  # before any framework loads
+        weights_key(source)
+    if output:
+        check_output(output, "checkpoint", recipe, *filter(is_file, weights.values()))
+    if "model" in weights or recipe == CLASSIFIER:
+        check_roles(weights, ["model"])
+        checkpoint = import_classifier(recipe, weights.get("model"), settings or {}, classes)
+    else:
+        checkpoint = _import_parts(load_recipe(recipe, settings), weights, classes, offline)
+    if output:
+        checkpoint.save(output)
+    return checkpoint
+
+
+def _import_parts(
+    recipe: Recipe, weights: Mapping[str, Any], classes: Sequence[str] | None, offline: bool
+) -> Checkpoint:
+    _check_parts(recipe, weights)
+    scaler = _object(weights.get("scaler"))
+    original = None
+    if "svm" in weights:
+        head, names, original = _from_svm(_object(weights["svm"]), scaler, recipe.inputs)
+    else:
+        head, names = _from_hkelm(weights["hkelm"], scaler, recipe.inputs)
+    if "fusion" in weights:
+        fusion = _arrays(weights["fusion"], "fusion", _FUSION)
+        head = replace(head, arrays={f"fusion.{name}": fusion[name] for name in _FUSION} | head.arrays)
+    sources = load_sources(recipe, weights, 0, offline)
+    names = class_names(classes, names, _count_classes(recipe, sources, head))
+    stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
+    return Checkpoint(recipe, names, stored, head, None, TrainingRecord(imported=True), original)
+
+
+def _check_parts(recipe: Recipe, weights: Mapping[str, Any]) -> None:
+    check_roles(weights, [*recipe.backbones, *_HEAD_PARTS])
     if ("svm" in weights) == ("hkelm" in weights):
-        raise UsageError("import needs one classifier: pass --weights svm=FILE.skops or --weights hkelm=FILE.npz")
-    if parsed.head.streams != "pixels" or parsed.normalise == "zscore":
+        raise UsageError(
+            "import needs one classifier: pass --weights svm=FILE.skops or --weights hkelm=FILE.npz, "
+            "or use import classifier --weights model=FILE for a network with its own last layer"
+        )
+    if recipe.head.streams != "pixels" or recipe.normalise == "zscore":
         raise UsageError(
             "imported models read backbone features with a fixed normalisation: "
             "set streams=pixels and normalise=backbone"
         )
-    if (getattr(parsed.head, "fusion", "none") == "attention") != ("fusion" in weights):
+    if (getattr(recipe.head, "fusion", "none") == "attention") != ("fusion" in weights):
         raise UsageError("fusion=attention and --weights fusion=FILE.npz go together: give both, or set fusion=none")
-    for source in weights.values():  # before any framework loads
-        weights_key(source)
-    if output:
-        check_output(output, *filter(is_file, weights.values()))
-    fusion = _arrays(weights["fusion"], "fusion", _FUSION) if "fusion" in weights else {}
-    arrays = {f"fusion.{name}": fusion[name] for name in _FUSION if fusion}
-    scaler = _object(weights.get("scaler"))
-    if "svm" in weights:
-        head, names, original = _from_svm(_object(weights["svm"]), scaler, parsed.inputs)
-    else:
-        (head, names), original = _from_hkelm(weights["hkelm"], scaler, parsed.inputs), None
-    names = list(classes or names)
-    sources = load_sources(parsed, weights, 0, offline)
-    pixels = parsed.filters.stack(list(sample_pixels(parsed.crop.size, 2)))
+
+
+def _count_classes(recipe: Recipe, sources: Mapping[str, SourceModel], head: Fitted) -> int:
+    """By scoring two pictures, which also shows that the head and the backbones belong together."""
+    width, height = recipe.crop.pixels
+    pixels = recipe.filters.stack(list(sample_inputs((height, width), 2)))
     features = {role: source.features(pixels) for role, source in sources.items()}
-    head = Fitted(head.spec, arrays | head.arrays, head.notes)
     try:
-        scored = head.spec.score(head.arrays, features).scores.shape[1]
+        return head.spec.score(head.arrays, features).scores.shape[1]
     except ValueError as error:
         widths = ", ".join(f"{role} {values.shape[1]}" for role, values in features.items())
         raise WeightsError(
-            f"the head does not fit the backbones' features ({widths}; {brief(error)}): name the ones it was trained on"
+            f"the head does not fit the backbones' features ({widths}; {brief(error)}): name the ones it was trained "
+            "on, as NAME@LAYER if it read a Keras model's last layer"
         ) from error
-    if scored != len(set(names)) or len(names) != scored:
-        raise UsageError(f"the classifier has {scored} classes: name each once, in its order, with --classes")
-    if not classes and all(name.replace(".", "", 1).lstrip("-").isdigit() for name in names):
-        log.warning("the classes are only numbered (%s): to name them, import with --classes", ", ".join(names))
-    stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
-    checkpoint = Checkpoint(parsed, names, stored, head, None, {"imported": True}, original)
-    if output:
-        checkpoint.save(output)
-    return checkpoint
 
 
 def reference_labels(checkpoint: Checkpoint) -> Callable[[Arrays], Array]:
@@ -131,7 +168,9 @@ def _arrays(source: Any, what: str, needed: list[str]) -> dict[str, Array]:
                 source = dict(file)
         arrays = {name: np.asarray(value) for name, value in source.items()}
         if missing := [name for name in needed if name not in arrays or not np.isfinite(arrays[name]).all()]:
-            raise WeightsError(f"the {what} arrays {', '.join(missing)} are missing or not finite: see docs/release.md")
+            raise WeightsError(
+                f"the {what} arrays {', '.join(missing)} are missing or not finite: see docs/importing.md"
+            )
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise WeightsError(
             f"cannot read the {what} arrays ({brief(error)}): save plain arrays with numpy.savez"
