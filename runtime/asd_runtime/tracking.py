@@ -27,7 +27,10 @@ _REACH_WHEN_HIDDEN = 0.9
 _SAME_FACE = 0.35  # between the centres of two boxes on one face
 _CROWDED = 1.3  # between centres, where one head may cover part of the other face
 _HANDICAP = 0.25  # of a lost track, so that the face in front keeps its ID as it passes over the one behind
+# As ratios of sides.
 _MOST_GROWTH = 1.6
+_MOST_GROWTH_WHEN_CROWDED = 2.5  # the box of a half-covered face may be far too small, or take in both faces
+_LEAST_TO_COVER = 0.6  # a much smaller face is further away
 
 
 class Track:
@@ -115,7 +118,7 @@ class Tracker:
         places = {track: (faces[matches[track]] if track in matches else face).box for track, face in expected.items()}
         for track, place in places.items():
             others = places if track in matches else matches  # only a face in view can hide one
-            crowded = any(_distance(place, places[other]) < _CROWDED for other in others if other is not track)
+            crowded = any(_may_cover(places[other], place) for other in others if other is not track)
             track.crowded = track.crowded + 1 if crowded else 0
             if track in matches:
                 track.see(faces[matches[track]], self._frame)
@@ -148,9 +151,10 @@ class Tracker:
         for track, prediction in expected.items():
             lost = track.seen_at < self._frame - 1
             reach = _REACH_WHEN_HIDDEN if lost and track.crowded else _REACH
+            most_growth = _MOST_GROWTH_WHEN_CROWDED if track.crowded else _MOST_GROWTH
             for index, face in enumerate(faces):
                 distance = _distance(prediction.box, face.box)
-                if distance <= reach and (growth := _growth(prediction.box, face.box)) <= _MOST_GROWTH:
+                if distance <= reach and (growth := _growth(prediction.box, face.box)) <= most_growth:
                     pairs.append((distance + math.log(growth) + _HANDICAP * lost, index, track))
         matches: dict[Track, int] = {}
         for _, index, track in sorted(pairs, key=lambda pair: pair[0]):
@@ -170,6 +174,10 @@ def _with_distinct(faces: list[Face], followed: list[Face | None]) -> list[Face]
         if face and all(_distance(face.box, other.box) > _SAME_FACE for other in faces):
             faces.append(face)
     return faces
+
+
+def _may_cover(other: Box, box: Box) -> bool:
+    return _distance(box, other) < _CROWDED and other.side >= _LEAST_TO_COVER * box.side
 
 
 def _distance(box: Box, other: Box) -> float:
