@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import itertools
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,11 @@ from asd_runtime.errors import PhotoError
 
 _Transform = Callable[[Image.Image], Image.Image]
 _COLOUR_SPACE = slice(16, 20)  # in a profile's header
+_P3_PRIMARIES = {  # in XYZ under D50
+    b"rXYZ": (0.51512, 0.24120, -0.00105),
+    b"gXYZ": (0.29198, 0.69225, 0.04189),
+    b"bXYZ": (0.15710, 0.06657, 0.78407),
+}
 _NO_OPTIMIZATION: Any = 0x0100  # Little CMS's shortcut for grey is several levels off in the shadows
 
 
@@ -32,6 +38,18 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if image.mode != "RGB" and not (inks and transform):
         image = image.convert("RGB")
     return transform(image) if transform else image
+
+
+@functools.cache
+def display_p3() -> bytes:
+    """An ICC profile for photos that only name this space. It is sRGB's with other primaries."""
+    from PIL import ImageCms
+
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, primary in _P3_PRIMARIES.items():
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + len(tag))
+        struct.pack_into(">3i", profile, offset + 8, *(round(65536 * value) for value in primary))
+    return bytes(profile)
 
 
 def _eight_bit_grey(image: Image.Image) -> Image.Image:

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError, features
 
 from asd_runtime.arrays import Array
-from asd_runtime.colour import to_srgb
+from asd_runtime.colour import display_p3, to_srgb
 from asd_runtime.errors import PhotoError, brief
 from asd_runtime.jpeg import SIGNATURE, Jpeg
 from asd_runtime.limits import MAX_PHOTO_BYTES, MAX_PIXELS
@@ -26,6 +26,8 @@ _FORMATS = ("PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
 _AVIF_BRANDS = (b"avif", b"avis")
 _HEAD_BYTES = 64
+_METADATA_BYTES = 2**15
+_P3_BOX = b"colrnclx\0\x0c"  # how HEIC and AVIF name Display P3's primaries in place of a profile (ITU-T H.273)
 
 
 class Picture:
@@ -102,7 +104,11 @@ def open_picture(source: Source, channels: Channels = "rgb", *, reduced_decoding
             head = _head(stream)
             if head.startswith(SIGNATURE):
                 return _JpegPicture(Jpeg.read(stream.read()), reduced_decoding)
-            return _Decoded(_from_image(Image.open(stream, formats=_formats(head))))
+            in_p3 = head[4:8] == b"ftyp" and _P3_BOX in stream.read(_METADATA_BYTES)
+            image = Image.open(stream, formats=_formats(head))
+            if in_p3 and not image.info.get("icc_profile"):
+                image.info["icc_profile"] = display_p3()
+            return _Decoded(_from_image(image))
     except PhotoError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds

@@ -234,6 +234,15 @@ def test_a_profile_is_applied_once(space, file_format):
         assert np.abs(decoded(source) - wanted).mean() < 1.5
 
 
+@pytest.mark.parametrize("file_format", ["AVIF", "HEIC"])
+def test_display_p3_counts_also_where_it_is_only_named(file_format):
+    stored = encoded(scene(), 2.2, DISPLAY_P3)
+    content = bytearray(saved_closely(stored, file_format))
+    assert np.abs(decoded(content) - scene()).mean() > 4
+    content[content.index(b"colrnclx") + 9] = 12
+    assert np.abs(decoded(content) - scene()).mean() < 2
+
+
 def test_srgb_damaged_and_unsuitable_profiles_change_nothing():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     wide = profile(2.2, ADOBE_RGB)
