@@ -99,7 +99,6 @@ def test_each_support_vector_is_stored_once():
     [
         (RandomForestClassifier(2), "RandomForestClassifier"),
         (BaggingClassifier(), "DecisionTreeClassifier"),
-        (BaggingClassifier(SVC(probability=True), 2), "soft voting"),
         (SVC(break_ties=True), "break_ties"),
         (SVC(kernel=lambda a, b: a @ b.T), "kernel"),
     ],
@@ -235,7 +234,7 @@ def test_a_linear_classifier_keeps_its_labels(kind, classes, intercept):
 
 
 def test_every_head_has_both_sides_and_a_case():
-    assert set(KINDS) == set(heads.KINDS) == {kind for kind, _, _ in CASES}
+    assert set(KINDS) == set(heads.KINDS) - {"blend"} == {kind for kind, _, _ in CASES}  # a blend is only imported
 
 
 @pytest.mark.parametrize("classes", [2, 3])

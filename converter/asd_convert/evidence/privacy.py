@@ -13,7 +13,7 @@ import numpy as np
 import scipy  # its subpackages load on first use
 
 from asd_convert.heads import Fitted
-from asd_convert.heads.privacy import KernelMachine, kernel_machines
+from asd_convert.heads.privacy import KernelMachine, kernel_machines, spans_training_rows
 from asd_convert.support.checks import Check
 from asd_runtime.arrays import Array
 from asd_runtime.heads import Arrays, HeadSpec
@@ -108,7 +108,7 @@ def leak_check(shipped: Fitted, source: Fitted, members: Arrays, strangers: Arra
         members: each input's features, for photos that were fitted on. Empty if none are known.
         strangers: the same for photos that were not, without varied copies.
     """
-    if shipped.spec.options.get("projection") == "spans rows":
+    if spans_training_rows(shipped.spec):
         return LeakResult(Check(LEAK_CHECK, False, "the PCA has so many components that it spans the training photos"))
     if not has_vectors(shipped.spec):
         return LeakResult(Check(LEAK_CHECK, True, "the head holds weights only"))

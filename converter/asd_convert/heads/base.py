@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from asd_runtime.heads.base import end_to_end
 
 Streams = Literal["pixels", "landmarks", "both"]
 Notes = dict[str, float | dict[str, float]]  # figures by name, or by classifier and name
+HIGHEST_SCORE = "the class with the highest score"
+_Value = TypeVar("_Value")
 _BLOCK = 1024  # rows at a time, where all at once would need a second copy of the table
 
 
@@ -72,6 +75,21 @@ class Fitted:
     spec: HeadSpec
     arrays: dict[str, Array]
     notes: Notes = field(default_factory=dict)  # what fitting found, for the model card
+
+
+@dataclass(frozen=True)
+class ImportedHead:
+    head: Fitted
+    classes: list[str]  # as the classifier names them; empty if it does not
+    original: bytes | None = None  # the user's own scikit-learn objects, as skops
+
+
+def prefixed(named: Mapping[str, _Value], prefix: str) -> dict[str, _Value]:
+    return {prefix + name: value for name, value in named.items()}
+
+
+def in_float32(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
 
 
 def class_weights(labels: Array, classes: int) -> Array:

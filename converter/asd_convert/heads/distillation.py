@@ -35,6 +35,7 @@ _MOST_MIXTURES = 256
 _SLOPE_STEP = 0.2
 _CURVE_STEP_BY_PHOTOS = ((200, 1000), (0.2, 0.5))
 _SAMPLES = 4096
+_SAMPLE_SIZES = (0.6, 1.4)  # support vectors lie near the boundary, and photos also far from it
 _GRADIENT_SAMPLES = 768
 _SAMPLED_ROWS = 2000
 _ROUNDING = 5e-5  # kernel values are taken to be this unsure, which keeps the solution safe in float32
@@ -87,17 +88,30 @@ def distil(
         bias: whether the machine can add a constant. If not, the bias is 0.
     """
     random = np.random.default_rng(0)
-    rows = teacher[0].vectors
-    samples = _samples_like(rows, random)
+    samples = _samples_like(_whole_rows(teacher), random)
     if unit:
         samples = unit_length(samples)
     slopes, curves = _directions(teacher, samples, classes, photos)
     vectors = _vectors(slopes, curves, samples, photos, random)
     targets = np.sum([term(samples) for term in teacher], 0)
-    design = Expansion(kernel, vectors, np.empty(0)).kernel_values(samples)
+    read = np.any([np.broadcast_to(term.feature_counts, samples.shape[1]) for term in teacher], 0).astype(np.float32)
+    design = Expansion(kernel, vectors, np.empty(0), read).kernel_values(samples)
     coefficients, constant = _least_squares(design, targets.reshape(len(samples), -1), bias=bias)
-    student = Expansion(kernel, vectors, coefficients.reshape(-1, *targets.shape[1:]))
+    student = Expansion(kernel, vectors, coefficients.reshape(-1, *targets.shape[1:]), read)
     return student, constant.reshape(targets.shape[1:])
+
+
+def _whole_rows(teacher: list[Expansion]) -> Array:
+    """The teacher's vectors. Those of a term that reads only some features get the mean for the others."""
+    rows = teacher[0].vectors
+    if all(np.all(term.feature_counts) for term in teacher):
+        return rows
+    known = np.zeros(rows.shape, bool)
+    for term in teacher:
+        known |= np.outer(term.coefficients.any((1, 2)), term.feature_counts) > 0
+    known_share = known.mean(0).clip(1 / len(rows))
+    mean = rows.mean(0) / known_share
+    return mean + known * (rows - mean) / np.sqrt(known_share)  # which keeps each feature's spread
 
 
 def _samples_like(rows: Array, random: np.random.Generator) -> Array:
@@ -106,8 +120,10 @@ def _samples_like(rows: Array, random: np.random.Generator) -> Array:
     mean = rows.mean(0)
     mixing = random.standard_normal((_SAMPLES, len(rows)), np.float32)
     shared = mixing @ (rows - mean) / len(rows) ** 0.5
-    own = random.standard_normal(shared.shape, np.float32) * rows.std(0)
-    return mean + 0.95 * shared + 0.3 * own
+    spread = rows.std(0)
+    own = random.standard_normal(shared.shape, np.float32) * np.maximum(spread, np.median(spread))
+    sizes = random.uniform(*_SAMPLE_SIZES, (_SAMPLES, 1)).astype(np.float32)
+    return mean + sizes * (0.95 * shared + 0.3 * own)
 
 
 def _directions(teacher: list[Expansion], samples: Array, classes: int, photos: int) -> tuple[Array, Array]:

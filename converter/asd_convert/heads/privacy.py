@@ -6,11 +6,9 @@ among them, and often its label. The option `vectors` marks a head whose vectors
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from asd_convert.heads.base import Fitted
+from asd_convert.heads.base import Fitted, prefixed
 from asd_convert.heads.ensemble.private import private_hkelm
 from asd_convert.heads.svm.private import private_svm
 from asd_runtime.arrays import Array
@@ -18,13 +16,13 @@ from asd_runtime.heads import HeadSpec, ensemble, svm
 from asd_runtime.heads.base import Arrays, below, end_to_end, standardised
 from asd_runtime.heads.features import joined
 
-_Value = TypeVar("_Value")
 _DERIVED = (
     "Like any fitted weights, the head derives from the training photos, and may be surer of them than of others."
 )
+_TELLS = "Whoever has this file and a photo can tell whether that photo was trained on"
 _REVEALED = {
-    "rows": "The head's support vectors or centres are features of its training photos. Whoever has this file and a "
-    "photo can tell whether that photo was trained on, and often with which label.",
+    "rows": "The head's support vectors or centres are features of its training photos. "
+    f"{_TELLS}, and often with which label.",
     "synthetic": f"The head's support vectors or centres are synthetic, not training photos' features. {_DERIVED}",
     "weights": f"The head holds no training photo's features. {_DERIVED}",
 }
@@ -62,8 +60,15 @@ def holds_training_rows(spec: HeadSpec) -> bool:
     return any(machine.holds == "rows" for machine in kernel_machines(spec))
 
 
+def spans_training_rows(spec: HeadSpec) -> bool:
+    """True where an imported PCA has about as many components as it had rows. Nothing can stand in for it."""
+    return any(name.endswith("projection") for name in spec.options)
+
+
 def what_vectors_reveal(spec: HeadSpec) -> str:
     """For the model card."""
+    if spans_training_rows(spec):
+        return f"The head's PCA spans the features of its training photos. {_TELLS}."
     held = {machine.holds for machine in kernel_machines(spec)} | {"weights"}
     return next(text for holds, text in _REVEALED.items() if holds in held)
 
@@ -90,7 +95,3 @@ def _with_private(head: Fitted, machine: KernelMachine, photos: int) -> Fitted:
     spec = replace(head.spec, options=head.spec.options | prefixed(private.spec.options, machine.prefix))
     notes = head.notes | prefixed(private.notes, machine.prefix)
     return Fitted(spec, head.arrays | prefixed(private.arrays, machine.prefix), notes)
-
-
-def prefixed(named: Mapping[str, _Value], prefix: str) -> dict[str, _Value]:
-    return {prefix + name: value for name, value in named.items()}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # its subpackages load on first use
 
-from asd_convert.heads.base import Fitted, HeadSettings, Table, row_weights, standardiser
+from asd_convert.heads.base import HIGHEST_SCORE, Fitted, HeadSettings, Table, in_float32, row_weights, standardiser
 from asd_convert.heads.temperature import fit_temperature
 from asd_convert.support.progress import log
 from asd_runtime.arrays import Array, softmax
@@ -42,9 +42,8 @@ class _Trial:
 
 def softmax_head(inputs: list[str], weight: Array, bias: Array) -> Fitted:
     """The head `softmax(x @ weight.T + bias)`, where `x` is the named `inputs` end to end."""
-    spec = HeadSpec("softmax", inputs, {}, "probabilities", "the class with the highest score")
-    arrays = {"softmax.weight": weight, "softmax.bias": bias}
-    return Fitted(spec, {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()})
+    spec = HeadSpec("softmax", inputs, {}, "probabilities", HIGHEST_SCORE)
+    return Fitted(spec, in_float32({"softmax.weight": weight, "softmax.bias": bias}))
 
 
 def fit(settings: SoftmaxSettings, table: Table, seed: int) -> Fitted:

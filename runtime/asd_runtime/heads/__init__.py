@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from asd_runtime.heads import ensemble, gated, softmax, svm
+from asd_runtime.heads import blend, ensemble, gated, softmax, svm
 from asd_runtime.heads.base import Arrays, Options, Verdict, dense, standardised
 
 __all__ = ["HEADS", "KINDS", "Arrays", "HeadSpec", "Options", "Verdict", "dense", "standardised"]
 
 # Each takes the head's arrays, its inputs and its options.
 HEADS: dict[str, Callable[[Arrays, Arrays, Options], Verdict]] = {
+    "blend": blend.score,
     "ensemble": ensemble.score,
     "gated": gated.score,
     "softmax": softmax.score,

@@ -32,7 +32,7 @@ def transformed(arrays: Arrays, values: Array) -> Array:
         elif f"{step}.weight" in arrays:
             values = dense(arrays, step, values)
         elif f"{step}.norm" in arrays:
-            values = _normalised(values, int(arrays[f"{step}.norm"]))
+            values = _normalised(values, int(arrays[f"{step}.norm"].item()))
         else:
             break
     return values

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from asd_convert.heads.base import HIGHEST_SCORE
 from asd_runtime.arrays import Array
 from asd_runtime.heads import HeadSpec
 
 
 def ensemble_spec(inputs: list[str], members: str, combine: str) -> HeadSpec:
     options: dict[str, str | float | int] = {"members": members, "combine": combine}
-    return HeadSpec("ensemble", inputs, options, "probabilities", "the class with the highest score")
+    return HeadSpec("ensemble", inputs, options, "probabilities", HIGHEST_SCORE)
 
 
 def hkelm_arrays(centres: Array, weights: Array, parameters: list[float], *, unit: bool) -> dict[str, Array]:

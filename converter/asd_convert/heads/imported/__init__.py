@@ -1,0 +1,1 @@
+"""Heads from classifiers that were trained elsewhere. What cannot be matched is refused by name."""
