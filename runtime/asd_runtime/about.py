@@ -2,21 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
-
-
-class _Keyed:
-    """Read by key, until every reader uses the attributes."""
-
-    def __getitem__(self, key: str) -> Any:
-        return asdict(self)[key]  # type: ignore[call-overload]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return asdict(self).get(key, default)  # type: ignore[call-overload]
-
-    def __ror__(self, other: dict[str, Any]) -> Any:
-        return other | asdict(self)  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True)
@@ -30,7 +17,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class TrainingRecord(_Keyed):
+class TrainingRecord:
     """What a model was fitted on. Of an imported model, nothing is known."""
 
     imported: bool = False
@@ -55,7 +42,7 @@ class LayerError:
 
 
 @dataclass(frozen=True)
-class ConversionRecord(_Keyed):
+class ConversionRecord:
     """How a backbone's file was made."""
 
     scheme: str
@@ -110,7 +97,7 @@ class GateReport:
 
 
 @dataclass(frozen=True)
-class About(_Keyed):
+class About:
     recipe: dict[str, Any]  # the converter reads this as its `Recipe`, which the runtime does not know
     precision: str
     training: TrainingRecord

@@ -135,9 +135,9 @@ def _fit_options(options: Namespace) -> dict[str, Any]:
 
 
 def _export_options(options: Namespace) -> api.ExportOptions:
-    """Each field has a command-line option of its name."""
+    """A field's command-line option has its name."""
     names = [field.name for field in dataclasses.fields(api.ExportOptions)]
-    return api.ExportOptions(**{name: getattr(options, name) for name in names})
+    return api.ExportOptions(**{name: value for name, value in vars(options).items() if name in names})
 
 
 def _exported(result: ExportResult, asked_precision: str | None) -> Outcome:

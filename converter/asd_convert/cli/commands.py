@@ -9,7 +9,6 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from asd_convert.cli import building, bundles, judging
-from asd_convert.cli.building import cluster as _cluster  # noqa: F401
 from asd_convert.cli.outcome import Outcome
 from asd_convert.errors import GateError
 from asd_convert.reports.render import as_junit, as_markdown, as_text

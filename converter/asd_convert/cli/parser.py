@@ -80,6 +80,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "keep an imported or older head's own vectors, which reveal the photos that it was fitted on",
     },
+    "--outputs": {"metavar": "FILE", "help": "a CSV of photos and your own script's answers, which must be matched"},
     "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
     "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
     "--junit": {"metavar": "FILE", "help": "write the checks as JUnit XML, also when they fail"},
@@ -114,7 +115,7 @@ _COMMANDS = {
     "import": ("Write a checkpoint from trained models.", "recipe --weights --output --set --classes --offline"),
     "export": (
         "Turn a checkpoint into a bundle that passes the gate.",
-        f"checkpoint --data --output {_EXPORT} --offline",
+        f"checkpoint --data --output {_EXPORT} --outputs --offline",
     ),
     "backbone": (
         "Convert one feature extractor.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 from asd_convert.conversion.defaults import MAX_ERROR, MIN_AGREEMENT
@@ -26,6 +27,7 @@ class ExportOptions:
         model_version: Your name for this build, which results and reports then carry.
         keep_training_vectors: Ship an imported or older head's own support vectors or centres, although they reveal
             which photos it was fitted on.
+        outputs: A CSV of photos and what your own script answered for them. The gate then holds the result to those.
 
     Example:
         >>> ExportOptions("onnx", target="pi4", model_version="1.4.0")
@@ -38,6 +40,7 @@ class ExportOptions:
     max_error: float = MAX_ERROR
     model_version: str | None = None
     keep_training_vectors: bool = False
+    outputs: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         file_format = "tflite" if self.format == AUTO else self.format

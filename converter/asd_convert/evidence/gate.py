@@ -33,7 +33,7 @@ _MOST_PHOTOS = 1000
 _FIRST_OF_EACH_CLASS = 20  # photos that are kept when there are too many, so that a rare class stays
 _MOST_TRIES = 6  # copies for each one that is wanted, since some lose their face
 _STAND_IN_COPIES = 24  # for a class without a held-out photo
-_RECOGNISED_COPIES = 0.25  # a smaller share may be luck
+_RECOGNISED_COPIES = 0.1  # a smaller share may be luck
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,6 @@ class Checkpoint:
     training: TrainingRecord
     original: bytes | None = field(default=None, repr=False)  # the user's own scikit-learn objects, as skops
 
-    def __post_init__(self) -> None:
-        if isinstance(self.training, dict):
-            object.__setattr__(self, "training", dacite.from_dict(TrainingRecord, self.training))
-
     def save(self, path: PathLike) -> None:
         """Write the checkpoint to `path`, for its owner's eyes only."""
         write_file(path, archived(*self.entry()), private=True)

@@ -19,17 +19,19 @@ from asd_convert.support.lazy import LazyModule
 from asd_convert.support.outputs import check_output
 from asd_convert.workflows.checkpoint import Checkpoint, load_checkpoint
 from asd_convert.workflows.fitting import FitResult, fit
-from asd_runtime.about import GateReport, _Keyed
+from asd_runtime.about import GateReport
 
 if TYPE_CHECKING:
+    from asd_convert.evidence import own_outputs
     from asd_convert.workflows import drafting, releasing
 else:
+    own_outputs = LazyModule("asd_convert.evidence.own_outputs")
     drafting = LazyModule("asd_convert.workflows.drafting")
     releasing = LazyModule("asd_convert.workflows.releasing")
 
 
 @dataclass(frozen=True)
-class PhotoCounts(_Keyed):
+class PhotoCounts:
     """How the data's photos were used."""
 
     fitted: int | None  # those that were fitted on, or whose subjects were; None if that is unknown
@@ -102,10 +104,11 @@ def export(
     Example:
         >>> export("model.ckpt", "photos", "model.asd", ExportOptions("onnx")).gate.agreement
     """
-    check_output(output, "bundle", data, None if isinstance(checkpoint, Checkpoint) else checkpoint)
+    asked = options or ExportOptions()
+    check_output(output, "bundle", data, asked.outputs, None if isinstance(checkpoint, Checkpoint) else checkpoint)
     fitted = checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
     samples = read_samples(data)
-    chosen = _with_format(options or ExportOptions(), fitted)
+    chosen = _with_format(asked, fitted)
 
     def make() -> Entry:
         draft = drafting.draft_bundle(fitted, samples, chosen, offline=offline)
@@ -118,7 +121,7 @@ def export(
         fields = {"gate": asdict(release.gate), "photos": asdict(photos)}
         return fields, {"bundle": release.content, "seen": release.record}
 
-    fields, members = cached("exporting", [_fingerprint(fitted), describe_samples(samples), asdict(chosen)], make)
+    fields, members = cached("exporting", [_fingerprint(fitted), describe_samples(samples), _options_key(chosen)], make)
     write_bundle(output, members["bundle"], members["seen"])
     return dacite.from_dict(ExportResult, fields | {"bundle": Path(output)})
 
@@ -129,6 +132,11 @@ def _with_format(options: ExportOptions, checkpoint: Checkpoint) -> ExportOption
         return options
     from_onnx = any(stored.suffix == ".onnx" for stored in checkpoint.backbones.values())
     return replace(options, format="onnx" if from_onnx and "onnx" in find_target(options.target).formats else "tflite")
+
+
+def _options_key(options: ExportOptions) -> dict[str, object]:
+    """The user's outputs count by their content."""
+    return asdict(options) | {"outputs": options.outputs and own_outputs.outputs_key(options.outputs)}
 
 
 def _fingerprint(checkpoint: Checkpoint) -> list[object]:

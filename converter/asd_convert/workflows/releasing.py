@@ -13,6 +13,7 @@ from asd_convert.errors import GateError
 from asd_convert.evidence.decoding import reduced_decoding_check, with_reduced_decoding
 from asd_convert.evidence.gate import AGREEMENT_CHECK, CLASSES_CHECK, LABELS_CHECK, Gate
 from asd_convert.evidence.membership import attack_head
+from asd_convert.evidence.own_outputs import OUTPUTS_CHECK, output_checks
 from asd_convert.evidence.privacy import LEAK_CHECK
 from asd_convert.evidence.trials import RunningBundle
 from asd_convert.support.checks import failures
@@ -29,6 +30,7 @@ _PRECISION_REMEDIES = {
     "int8": "Fit on more photos, so that fewer lie near a class boundary; keep more layers in float with a lower "
     "--max-error, such as 0.05; or export with --precision fp16",
     "fp16": "Export with --precision fp32",
+    "fp32": "Try the other --format",
 }
 
 
@@ -70,15 +72,18 @@ def pass_gate(draft: Draft, gate: Gate) -> GateReport:
     if not options.keep_training_vectors:
         leak = attack_head(draft.head, gate, draft.checkpoint.seen)
         report = replace(report, checks=[*report.checks, leak.check], leak_auc=leak.auc)
+    if options.outputs:
+        checks = output_checks(options.outputs, draft.reference, gate.candidate, options.min_agreement)
+        report = replace(report, checks=report.checks + checks)
     if not report.passed:
-        raise GateError(
-            f"the gate failed, so nothing was written: {failures(report.checks)}. {_remedy(draft, report)}", report
-        )
+        cause = f"the gate failed, so nothing was written: {failures(report.checks)}"
+        raise GateError(". ".join([cause, *_remedies(draft, report)]), report)
     return report
 
 
-def _remedy(draft: Draft, report: GateReport) -> str:
+def _remedies(draft: Draft, report: GateReport) -> list[str]:
     failed = {check.name for check in report.checks if not check.passed}
+    failed.discard(OUTPUTS_CHECK)  # its detail holds its remedy
     remedies = []
     if CLASSES_CHECK in failed:
         remedies.append("Check the labels and the classes' order, and fit on more photos of the class that is missed")
@@ -86,14 +91,15 @@ def _remedy(draft: Draft, report: GateReport) -> str:
         remedies.append("Check the labels, and give the gate photos of every class")
     elif failures(precision_checks(draft.options.precision, draft.converted)):
         remedies.append(FLOAT_REMEDY)
-    elif failed != {LEAK_CHECK} and draft.options.chosen_precision != "fp32":
+    elif failed - {LEAK_CHECK}:
         remedies.append(_PRECISION_REMEDIES[draft.options.chosen_precision])
     imitated = draft.head is not draft.checkpoint.head
     if imitated and failed & {AGREEMENT_CHECK, CLASSES_CHECK, LABELS_CHECK, LEAK_CHECK}:
-        remedies.append(
+        remedies.insert(
+            0,
             "The head was replaced by one without its training photos' features, which may be the cause: fit it with "
-            f"this release, or keep the original with {_KEEP_VECTORS}"
+            f"this release, or keep the original with {_KEEP_VECTORS}",
         )
     elif LEAK_CHECK in failed:
         remedies.append(f"Fit on more people or with another head, or ship this one with {_KEEP_VECTORS}")
-    return ". ".join(remedies) or "Try the other --format"
+    return remedies
