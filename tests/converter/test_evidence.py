@@ -11,8 +11,10 @@ from PIL import Image, ImageDraw
 from sklearn import metrics
 
 import asd_convert
-from asd_convert.evidence.predictions import Predictions
+from asd_convert.data.dataset import read_samples
+from asd_convert.evidence.predictions import Predictions, class_indices
 from asd_convert.evidence.scoring import accuracy, held_out, measure
+from asd_convert.evidence.shortcut import shortcut
 from asd_convert.pictures.synthetic import EXPRESSIONS, write_faces
 from asd_convert.reports.render import as_junit, as_markdown, as_text
 from asd_convert.reports.sections import Section, evaluation_sections
@@ -20,7 +22,7 @@ from asd_convert.reports.verdict import verdict_of
 from asd_convert.support.checks import Check
 from asd_convert.support.files import file_sha256
 from asd_runtime.bundle import read_bundle
-from tests.support import ROOT, repacked, run, tool, unpacked
+from tests.support import ROOT, repacked, run, shared, tool, unpacked
 
 NO_TIMING = asd_convert.Thresholds(max_latency_ratio=100)
 
@@ -80,12 +82,19 @@ def test_evaluate_leaves_out_what_was_fitted_or_says_that_it_cannot_tell(bundle,
     )
     assert report["photos"] == {"in_data": 60, "seen": 48, "evaluated": 12, "scored": 12, "subjects": 4}
     assert (len(report["groups"]["subject"]), report["alarms"]) == (4, [])
-    assert report["cross_validation"]["photos"] >= 58  # the detector may miss a drawn face
+    assert report["cross_validation"]["photos"] == 60
     assert report["cross_validation"]["accuracy"]["value"] > 0.8
     shutil.copy(bundle, tmp_path / "alone.asd")
     alone = asd_convert.evaluate(tmp_path / "alone.asd", drawn, quick=True)
     assert "Cannot tell" in as_text(evaluation_sections(alone))
     assert (alone.alarms, alone.checks[0].passed, verdict_of(alone).level) == ([], False, "unchecked")
+
+
+def test_strict_fails_when_it_cannot_tell_what_was_fitted(bundles, tmp_path):
+    data = write_faces(tmp_path, range(40, 45))
+    shutil.copy(bundles("edlm"), tmp_path / "alone.asd")
+    done = run("asd-convert", "evaluate", tmp_path / "alone.asd", "--data", data, "--strict", code=3)
+    assert "leakage (cannot tell" in done.stderr
 
 
 def test_photos_that_cannot_be_scored_leak_nothing_but_cropped_copies_do(bundle, drawn, tmp_path):
@@ -103,7 +112,7 @@ def test_photos_that_cannot_be_scored_leak_nothing_but_cropped_copies_do(bundle,
             photo.crop((10, 6, 310, 312)).save(data.parent / f"copy-{subject}.jpg")
             table.write(f"copy-{subject}.jpg,neutral,copy {subject}\n")
     after = asd_convert.evaluate(bundle, data, quick=True)
-    assert 15 <= len(after.leakage.findings) <= 16  # the detector may miss a drawn face
+    assert len(after.leakage.findings) == 16
     assert after.photos.evaluated == before.photos.evaluated + 4
     assert verdict_of(after).level == "alarm"
 
@@ -130,7 +139,7 @@ def test_planted_leaks_are_reported(bundle, tmp_path):
 
 
 def test_a_planted_background_shortcut_is_reported(bundles, tmp_path):
-    data = write_faces(tmp_path, range(40, 60))
+    data = write_faces(tmp_path, range(40, 52))
     for path in (tmp_path / "smiling").iterdir():
         image = Image.open(path)
         ImageDraw.Draw(image).rectangle((0, 0, 25, 320), "white")
@@ -138,6 +147,21 @@ def test_a_planted_background_shortcut_is_reported(bundles, tmp_path):
     done = run("asd-convert", "evaluate", bundles("edlm"), "--data", data, "--strict", code=3)
     assert "Shortcut: ALARM" in done.stdout
     assert "rotation, 20 degrees" in done.stdout
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_the_shortcut_alarm_on_unposed_photos(bundles, tmp_path, planted):
+    samples = read_samples(shared("genki/train"))[::13]
+    for row, sample in enumerate(samples):
+        image = Image.open(sample.path).convert("RGB")
+        if planted and sample.label == "smiling":
+            ImageDraw.Draw(image).rectangle((0, 0, image.width // 10, image.height // 10), "red")
+        samples[row] = dataclasses.replace(sample, path=tmp_path / f"{row}.bmp")
+        image.save(samples[row].path)
+    truth = class_indices(samples, ["neutral", "smiling"])
+    found = shortcut(read_bundle(bundles("edlm")), samples, truth, np.arange(len(samples)))
+    assert found.photos > 100
+    assert found.alarm == planted
 
 
 def test_compare_passes_the_same_bundle_and_fails_a_worse_one(bundle, drawn, tmp_path):

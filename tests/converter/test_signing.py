@@ -10,7 +10,8 @@ from asd_convert.data.seen import read_seen
 from asd_convert.support.files import archived, zipped
 from asd_runtime import BundleError, SignatureError, pipeline
 from asd_runtime.archive import read_archive
-from tests.support import run, unpacked
+from asd_runtime.bundle import read_bundle
+from tests.support import ROOT, run, unpacked
 
 
 def key_pair(password=None):
@@ -51,3 +52,13 @@ def test_only_a_whole_bundle_from_a_trusted_key_reaches_the_engine(bundle, photo
         (tmp_path / "suspect.asd").write_bytes(content)
         with pytest.raises(BundleError, match=cause):
             asd_runtime.load(tmp_path / "suspect.asd", trusted_key=key)
+
+
+def test_signing_keeps_a_private_bundle_private_and_a_link_a_link(tmp_path):
+    secret, public = key_pair()
+    path = shutil.copy(ROOT / "tests/formats/v1/ensemble.asd", tmp_path / "model.asd")
+    path.chmod(0o600)
+    (tmp_path / "current.asd").symlink_to(path)
+    asd_convert.sign(tmp_path / "current.asd", secret)
+    assert read_bundle(path, public).signed
+    assert path.stat().st_mode & 0o777 == 0o600

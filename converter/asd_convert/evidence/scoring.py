@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -109,10 +108,6 @@ def measure(found: Predictions, classes: list[str], prevalence: Mapping[str, flo
         calibration=calibration(found),
         confidence_levels=confidence_levels(found),
     )
-
-
-def summarise(found: Predictions, classes: list[str]) -> dict[str, Any]:
-    return vars(measure(found, classes))
 
 
 def _class_metrics(scored: Predictions) -> list[ClassMetrics]:

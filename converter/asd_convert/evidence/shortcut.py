@@ -27,7 +27,9 @@ from asd_runtime.threads import Pool, map_in_order, usable_cores
 
 _GRID = 96
 _FAINT = 3  # grey levels: noise of this size hides cues too faint to survive a change of light
-_ALARM_LEVEL = 1 / 3  # of the way from chance to perfect, for the interval's lower end
+# Of the way from chance to perfect, for the interval's lower end: 0.67 with two classes. Untouched London and GENKI
+# photos reach 0.61 and 0.55, since people also move when they smile. A mark, bar or tint on one class gives over 0.71.
+_ALARM_LEVEL = 1 / 3
 _MOST_PHOTOS = 1000
 _FOLDS = 5
 

@@ -62,7 +62,8 @@ def _figures(evaluation: Evaluation, metrics: Metrics) -> Iterator[KeyFigure]:
     scored = sum(map(sum, metrics.confusion))
     source = "" if evaluation.metrics else ", by cross-validation"
     yield _share(f"accuracy on all {photos:,} photos{source}", metrics.accuracy_of_all)
-    yield _share(f"accuracy on the {scored:,} that got a label", metrics.accuracy)
+    if scored < photos:
+        yield _share(f"accuracy on the {scored:,} that got a label", metrics.accuracy)
     name, recall = min(_recalls(metrics).items(), key=lambda pair: pair[1].value or 0)
     yield _share(f"lowest recall: {name}", recall)
     yield KeyFigure("calibration error", f"{metrics.calibration.expected_error:.3f}", "0 is best")
