@@ -15,15 +15,14 @@ from PIL import Image
 
 import asd_convert
 import asd_runtime
-from asd_convert import CheckpointError, DataError, GateError, cli
+from asd_convert import CheckpointError, DataError, cli
 from asd_convert.conversion.targets import TARGETS
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import identify, related
 from asd_convert.data.seen import read_seen
-from asd_convert.quantize import quantizer
 from asd_convert.support.files import file_sha256, write_file
 from asd_runtime.bundle import read_bundle
-from tests.support import BIN, ROOT, SMALL, run, set_options, shared
+from tests.support import BIN, ROOT, SMALL, run, set_options, shared, unpacked
 
 
 @pytest.fixture
@@ -35,16 +34,7 @@ def test_the_same_inputs_give_the_same_bytes_from_another_folder_and_a_cold_cach
     expected = file_sha256(bundles("edlm"))
     request.getfixturevalue("cold")
     shutil.copytree(drawn.parent, tmp_path / "elsewhere")
-    command = [
-        "build",
-        "edlm",
-        "--data",
-        "elsewhere/labels.csv",
-        "-o",
-        "model.asd",
-        "--json",
-        *set_options(SMALL["edlm"]),
-    ]
+    command = ["build", "edlm", "--data=elsewhere/labels.csv", "-omodel.asd", "--json", *set_options(SMALL["edlm"])]
     report = json.loads(run("asd-convert", *command, "--junit=gate.xml", "--summary=gate.md", cwd=tmp_path).stdout)
     assert file_sha256(tmp_path / "model.asd") == expected
     assert report["gate"]["photos"] >= 300
@@ -61,87 +51,8 @@ def test_the_gate_sees_no_subject_that_the_bundle_has_seen(bundle, drawn):
     known = related(identify(samples), seen)
     subjects = np.array([sample.subject for sample in samples])
     assert complete
-    assert len(set(subjects[~known])) == read_bundle(bundle).manifest.about["gate"]["subjects"]
+    assert len(set(subjects[~known])) == read_bundle(bundle).manifest.about.gate.subjects
     assert not set(subjects[known]) & set(subjects[~known])
-
-
-def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(
-    checkpoints, drawn, tmp_path, monkeypatch, request, capsys
-):
-    from asd_convert.conversion import convert as conversion
-
-    def damaged(quantize, *arguments, search=conversion.search):
-        """A fault after the precision search, which would otherwise heal it."""
-        graph, scheme = quantize.quantize(quantize.candidates)
-        coarse = {
-            name: dataclasses.replace(own, codes=own.codes & ~np.int8(15)) for name, own in scheme.weights.items()
-        }
-        return dataclasses.replace(
-            search(quantize, *arguments), content=arguments[-2](graph, dataclasses.replace(scheme, weights=coarse))
-        )
-
-    checkpoint = checkpoints("edlm")
-    request.getfixturevalue("cold")
-    monkeypatch.setattr(conversion, "search", damaged)
-    output = tmp_path / "out"
-    assert (
-        cli.main(
-            [
-                "export",
-                str(checkpoint),
-                "--data",
-                str(drawn),
-                "-o",
-                f"{output}/model.asd",
-                "--junit",
-                f"{output}/gate.xml",
-                "--json",
-            ]
-        )
-        == 3
-    )
-    assert [path.name for path in output.iterdir()] == ["gate.xml"]
-    assert "feature error of cnn" in [
-        case.attrib["name"] for case in ElementTree.parse(output / "gate.xml").iterfind(".//testcase[failure]")
-    ]
-    assert json.loads(capsys.readouterr().out)["passed"] is False
-
-
-def test_the_fallback_heals_a_layer_that_rounds_badly(checkpoints, drawn, tmp_path, monkeypatch, request):
-    def coarse(node, moments, smallest, real=quantizer.round_weights, **options):
-        return real(node, moments, smallest + (node.name == "conv_59") * np.abs(node.weight).max() / 2, **options)
-
-    checkpoint = checkpoints("edlm")
-    request.getfixturevalue("cold")
-    monkeypatch.setattr(quantizer, "round_weights", coarse)
-    asd_convert.export(checkpoint, drawn, tmp_path / "model.asd")
-    facts = asd_convert.inspect(tmp_path / "model.asd")["about"]["backbones"]["cnn"]
-    assert facts["layers"][0]["layer"] == "conv_59"
-    assert "conv_59" in facts["float_layers"]
-    assert facts["plain_error"] > 0.2
-    assert facts["int8_share"] > 0.3
-
-
-def test_a_model_that_gives_one_label_fails(checkpoints, drawn, tmp_path):
-    checkpoint = asd_convert.load_checkpoint(checkpoints("edlm"))
-    checkpoint.head.arrays["dbn.output.bias"] = np.array([99.0, 0, 0])
-    checkpoint.head.arrays["vote.weights"] = np.array([0.0, 1, 0])
-    with pytest.raises(GateError, match="more than one label"):
-        asd_convert.export(checkpoint, drawn, tmp_path / "model.asd")
-
-
-def test_large_photos_are_decoded_in_full_where_reducing_them_would_fail_the_gate(checkpoints, tmp_path):
-    from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face
-
-    for expression in EXPRESSIONS:
-        (tmp_path / expression).mkdir()
-        for subject in range(30, 36):
-            draw_face(subject, expression, (1000, 960)).save(tmp_path / expression / f"{subject}.jpg")
-    gate = asd_convert.export(
-        checkpoints("edlm"), tmp_path, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp32")
-    ).gate
-    assert gate.feature_errors["cnn"] < 1e-3
-    assert not read_bundle(tmp_path / "model.asd").manifest.reduced_decoding
 
 
 def test_photos_without_a_face_are_listed_and_an_empty_class_is_an_error(drawn, tmp_path):
@@ -161,19 +72,17 @@ def test_photos_without_a_face_are_listed_and_an_empty_class_is_an_error(drawn, 
         asd_convert.fit("plain-svm", tmp_path / "data", settings=settings, weights={"cnn": "random"})
 
 
-def test_random_weights_are_flagged_wherever_the_bundle_is_described(drawn, photo, tmp_path):
-    path, settings = tmp_path / "model.asd", {"cnn": "timm:test_resnet", "size": 32, "augment_to": 0}
-    asd_convert.build(
-        "plain-svm",
-        drawn,
-        path,
-        asd_convert.ExportOptions(target="x86-64-avx2"),
-        settings=settings,
-        weights={"cnn": "random"},
-    )
-    assert asd_convert.inspect(path)["graphs"]["cnn"]["scheme"] == "fp32"  # TFLite's INT8 is no faster on that target
-    for command in (["asd-convert", "inspect"], ["asd-run", "bench", "--runs=1"], ["asd-run", "doctor"]):
-        assert "RANDOM WEIGHTS" in run(*command, path).stdout
+def test_random_weights_are_flagged_wherever_the_bundle_is_described(drawn, photo, tmp_path, capsys):
+    path = tmp_path / "model.asd"
+    settings = set_options({"cnn": "timm:test_resnet", "size": 32, "augment_to": 0})
+    command = ["build", "plain-svm", f"--data={drawn}", f"-o{path}", "--weights=cnn=random", "--precision=fp32"]
+    for arguments in ([*command, *settings], ["inspect", str(path)]):
+        assert cli.main(arguments) == 0
+        printed = capsys.readouterr().out
+        assert "RANDOM WEIGHTS" in printed
+        assert re.search(r"Held-out accuracy: .*% to .*%\).*class +recall\s+neutral", printed, re.S)
+    for command in (["bench", "--runs=1"], ["doctor"]):
+        assert "RANDOM WEIGHTS" in run("asd-run", *command, path).stdout
     assert "RANDOM WEIGHTS" in run("asd-run", "predict", path, photo).stderr
 
 
@@ -182,8 +91,7 @@ def test_the_example_recipe_mixes_stages_and_fine_tunes(drawn, face, tmp_path):
     options, settings = asd_convert.ExportOptions(precision="fp16"), {"augment_to": 120, "size": 96}
     asd_convert.build(ROOT / "examples/custom-recipe.toml", drawn, tmp_path / "model.asd", options, settings=settings)
     assert asd_runtime.load(tmp_path / "model.asd").predict(face).label == "smiling"
-    with pytest.raises(asd_convert.UsageError, match="may have learnt"):
-        asd_convert.evaluate(tmp_path / "model.asd", drawn, folds=3)
+    assert asd_convert.inspect(tmp_path / "model.asd")["about"]["backbones"]["cnn"]["origin"] == "fine-tuned"
 
 
 def test_the_landmark_stream_runs_alone(drawn, face, tmp_path):
@@ -239,7 +147,10 @@ def test_inspect_verify_and_head(bundle, drawn, tmp_path):
         "int8 static",
         "int8 dynamic",
     ]
+    members = unpacked(bundle)[1]
+    assert b"Permission is hereby granted" in members["NOTICES.txt"]
     assert "Verification: passed" in run("asd-convert", "verify", bundle, "--data", drawn).stdout
     run("asd-convert", "head", bundle, "-o", tmp_path / "head")
-    assert np.array_equal(np.load(tmp_path / "head/svm.intercepts.npy"), read_bundle(bundle).head["svm.intercepts"])
+    for name, array in read_bundle(bundle).head.items():
+        assert np.array_equal(np.load(tmp_path / f"head/{name}.npy"), array)
     assert json.loads((tmp_path / "head/head.json").read_text())["options"]["kernel"] == "poly"

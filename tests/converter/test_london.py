@@ -1,24 +1,28 @@
 """The recipes at full size and with their defaults, on real photos."""
 
+import math
+
 import pytest
 
 import asd_convert
-from tests.support import FORMATS, RECIPES, shared
+from tests.support import FORMATS, shared
 
-LEAST_ACCURACY = {"aff-svm": 0.75, "edlm": 0.75, "dual-stream": 0.82}
+# Over five folds, which score all 204 photos.
+LEAST_ACCURACY = {"compact": 0.90, "aff-svm": 0.80, "edlm": 0.78, "dual-stream": 0.84}
+CHANCE = 0.5
 # CI has time for these.
-QUICK = {("aff-svm", "tflite"), ("edlm", "tflite")}
+QUICK = {("compact", "tflite"), ("aff-svm", "tflite")}
 
 
 @pytest.fixture(scope="session")
 def london(once):
     def bundle(recipe, file_format):
-        data, settings = shared("london/labels.csv"), {"cnn": "mobilenetv2"} if recipe == "aff-svm" else {}
-        options = asd_convert.ExportOptions(file_format)
-        return once(
-            f"london-{recipe}-{file_format}.asd",
-            lambda path: asd_convert.build(recipe, data, path, options, settings=settings),
-        )
+        def build(path):
+            settings = {"cnn": "mobilenetv2"} if recipe == "aff-svm" else {}
+            options = asd_convert.ExportOptions(file_format)
+            asd_convert.build(recipe, shared("london/labels.csv"), path, options, settings=settings)
+
+        return once(f"london-{recipe}-{file_format}.asd", build)
 
     return bundle
 
@@ -27,27 +31,34 @@ def london(once):
     ("recipe", "file_format"),
     [
         pytest.param(name, form, marks=() if (name, form) in QUICK else pytest.mark.long)
-        for name in RECIPES
+        for name in LEAST_ACCURACY
         for form in FORMATS
     ],
 )
 def test_the_default_gate_passes_in_int8(london, recipe, file_format):
-    facts = asd_convert.inspect(london(recipe, file_format))
+    bundle = london(recipe, file_format)
+    facts = asd_convert.inspect(bundle)
     assert facts["int8_share"] >= 0.8
-    assert facts["about"]["gate"]["agreement"] >= 0.98
-    result = asd_convert.evaluate(
-        london(recipe, file_format), shared("london/labels.csv"), quick=recipe != "edlm", by=["gender"]
-    )
-    assert result.metrics["accuracy"].high >= LEAST_ACCURACY[recipe]
-    assert result.leakage["checked"]
-    assert bool(result.shortcut) == (recipe == "edlm")
+    assert facts["about"]["gate"]["agreement"] >= (0.99 if recipe == "compact" else 0.98)
+    result = asd_convert.evaluate(bundle, shared("london/labels.csv"), quick=recipe != "compact", by=["gender"])
+    # Only a fifth of the photos is held out, so their accuracy may lie one standard error under the floor.
+    floor = LEAST_ACCURACY[recipe]
+    standard_error = math.sqrt(floor * (1 - floor) / facts["about"]["gate"]["originals"])
+    assert result.metrics.accuracy_of_all.value >= floor - standard_error
+    assert result.metrics.accuracy_of_all.low > CHANCE
+    assert result.leakage.checked
+    assert bool(result.shortcut) == (recipe == "compact")
     assert not result.alarms
 
 
+def test_compact_is_small_and_keeps_its_reduced_decoding(london):
+    facts = asd_convert.inspect(london("compact", "tflite"))
+    assert facts["bytes"] < 1_500_000
+    assert facts["reduced_decoding"]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", LEAST_ACCURACY)
 def test_accuracy_over_five_folds_by_subject(london, recipe):
-    folds = asd_convert.evaluate(
-        london(recipe, "tflite"), shared("london/labels.csv"), folds=5, quick=True
-    ).cross_validation
-    assert folds["accuracy"].value >= LEAST_ACCURACY[recipe]
+    result = asd_convert.evaluate(london(recipe, "tflite"), shared("london/labels.csv"), folds=5, quick=True)
+    assert result.cross_validation.accuracy.value >= LEAST_ACCURACY[recipe]
