@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from asd_runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Quantization:
 
     def quantize(self, values: Array) -> Array:
         return np.clip(np.rint(values / self.scale) + self.zero_point, 0, 255).astype(np.uint8)
+
+    def rounded(self, values: Tensor) -> Tensor:
+        """What quantizing and then dequantizing leaves of a torch tensor."""
+        integers = (values / self.scale).round_()
+        return integers.clamp_(-self.zero_point, 255 - self.zero_point).mul_(self.scale)
 
 
 @dataclass(frozen=True)

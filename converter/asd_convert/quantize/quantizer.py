@@ -15,6 +15,7 @@ from asd_convert.graph.scheme import Int8Weights, Quantization, Scheme, ScoreQua
 from asd_convert.quantize.attention import balance_attention
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.equalization import Equalizer
+from asd_convert.quantize.excitation import stretch_gates
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
 from asd_convert.quantize.sensitivity import channel_sensitivity
@@ -44,7 +45,7 @@ class Quantizer:
         self._attention: dict[str, ScoreQuantization] = {}
         if int8_scores:
             graph, self._attention = balance_attention(graph, calibration)
-        graph, rebased = rebase_bottlenecks(graph, calibration)
+        graph, rebased = rebase_bottlenecks(stretch_gates(graph, calibration), calibration)
         self.graph = graph
         self.candidates = frozenset(_candidates(graph) | self._attention.keys())
         self._limit_pairs = limit_pairs

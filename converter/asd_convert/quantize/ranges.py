@@ -70,8 +70,8 @@ def _limits(node: Node, readers: list[Node]) -> tuple[float, float]:
     low = operator.lowest if isinstance(operator, Curve) else -math.inf
     high = 1.0 if operator.gives_probabilities else math.inf
     if curves and len(curves) == len(readers):
-        low = max(low, min(curve.varies_within[0] for curve in curves))
-        high = min(high, max(curve.varies_within[1] for curve in curves))
+        low = max(low, _HEADROOM * min(curve.varies_within[0] for curve in curves))
+        high = min(high, _HEADROOM * max(curve.varies_within[1] for curve in curves))
     return low, high
 
 

@@ -20,7 +20,7 @@ from asd_convert.graph.operators import operator_of
 from asd_convert.graph.operators.base import Int8
 from asd_convert.graph.operators.filters import Filter
 from asd_convert.graph.operators.tokens import join_heads, split_heads
-from asd_convert.graph.scheme import Quantization, Scheme, ScoreQuantization
+from asd_convert.graph.scheme import Scheme, ScoreQuantization
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 
@@ -61,7 +61,9 @@ def measure_sensitivity(
 
         with torch.no_grad():
             if operator.int8 is not Int8.COPYING and node.name in scheme.tensors:
-                charge(found.tensors, _rounded(result, scheme.tensors[node.name]))
+                charge(found.tensors, scheme.tensors[node.name].rounded(result))
+            if node.name in scheme.static and (inexact := operator.compute_in_int8(node, inputs)) is not None:
+                charge(found.layers, inexact)
             if node.name in scheme.attention:
                 charge(found.layers, _attend_rounded(node, inputs, scheme.attention[node.name]))
             if isinstance(operator, Filter) and (weights := scheme.weights.get(node.name)):
@@ -107,15 +109,10 @@ def backpropagate(graph: Graph, images: Array, observe: execute.Observer, label:
     return torch.cat(batches)
 
 
-def _rounded(values: torch.Tensor, quantization: Quantization) -> torch.Tensor:
-    integers = (values / quantization.scale).round_()
-    return integers.clamp_(-quantization.zero_point, 255 - quantization.zero_point).mul_(quantization.scale)
-
-
 def _attend_rounded(node: Node, inputs: list[torch.Tensor], int8: ScoreQuantization) -> torch.Tensor:
     query, key, value = (split_heads(node, tokens) for tokens in inputs)
-    scores = _rounded(query, int8.operands) @ _rounded(key, int8.operands).mT
-    return join_heads(_rounded(scores, int8.scores).softmax(-1) @ value)
+    scores = int8.operands.rounded(query) @ int8.operands.rounded(key).mT
+    return join_heads(int8.scores.rounded(scores).softmax(-1) @ value)
 
 
 def _rounded_at_run_time(values: torch.Tensor, per_token: bool) -> torch.Tensor:

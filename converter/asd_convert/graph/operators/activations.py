@@ -138,6 +138,11 @@ class Sigmoid(Gate):
     fixed_quantization = Quantization(1 / 256, 0)
     weighting_per_value = 6.0
 
+    def compute_in_int8(self, node: Node, inputs: list[torch.Tensor]) -> torch.Tensor | None:
+        if not node.weight.size:
+            return None
+        return Quantization.covering(*self.varies_within).rounded(inputs[0] * torch.from_numpy(node.weight)).sigmoid()
+
     def _argument(self, quantization: Quantization | None) -> Quantization | None:
         return Quantization.covering(*self.varies_within) if quantization else None
 
@@ -203,6 +208,11 @@ class SelfGated(Curve):
     def compute(self, node: Node, inputs: list[torch.Tensor]) -> torch.Tensor:
         return inputs[0] * self.gate.compute(node, inputs) if node.weight.size else super().compute(node, inputs)
 
+    def compute_in_int8(self, node: Node, inputs: list[torch.Tensor]) -> torch.Tensor:
+        gate = self.gate.compute_in_int8(node, inputs)
+        gate = self.gate.compute(node, inputs) if gate is None else gate
+        return inputs[0] * self.gate.fixed_quantization.rounded(gate)
+
     def _gate_quantization(self, quantization: Quantization | None) -> Quantization | None:
         return self.gate.fixed_quantization if quantization else None
 
@@ -218,7 +228,7 @@ class SelfGated(Curve):
         return product.real_result(step.builder.op("Mul", product.real(0), product.real(1)))
 
 
-_SIGMOID = Sigmoid("sigmoid", "sigmoid", "LOGISTIC", "Sigmoid", varies_within=(-6.5, 6.5), lowest=0)
+_SIGMOID = Sigmoid("sigmoid", "sigmoid", "LOGISTIC", "Sigmoid", varies_within=(-6.4, 5.6), lowest=0)
 _HARD_SIGMOID = HardSigmoid("hard_sigmoid", "hardsigmoid", "", "HardSigmoid", varies_within=(-3, 3), lowest=0)
 
 CURVES: dict[str, Curve] = {
@@ -226,7 +236,7 @@ CURVES: dict[str, Curve] = {
     for curve in (
         _SIGMOID,
         _HARD_SIGMOID,
-        SelfGated("silu", "silu", "", "", varies_within=(-6.5, math.inf), lowest=-0.279, gate=_SIGMOID),
+        SelfGated("silu", "silu", "", "", varies_within=(-6.6, math.inf), lowest=-0.279, gate=_SIGMOID),
         SelfGated(
             "hard_silu", "hardswish", "HARD_SWISH", "", varies_within=(-3, math.inf), lowest=-0.375, gate=_HARD_SIGMOID
         ),

@@ -91,6 +91,10 @@ class Operator(ABC):
     def compute(self, node: Node, inputs: list[Tensor]) -> Tensor:
         """The reference, in torch, for a batch, before the node's clamp."""
 
+    def compute_in_int8(self, node: Node, inputs: list[Tensor]) -> Tensor | None:
+        """The same with the rounding of any 8-bit tensors inside its static form, or None if it has none."""
+        return None
+
     @abstractmethod
     def to_tflite(self, step: TfliteStep) -> int:
         """Emit built-in operators, if possible ones that XNNPACK takes over."""
