@@ -95,7 +95,7 @@ class Conv(Filter):
             bias = builder.per_channel_constant(weights.integer_bias(incoming), weights.scales * incoming.scale)
         else:
             kernel = _tflite_float_filters(step, self.tflite_order)
-            bias = builder.constant(_float_bias(step))
+            bias = _tflite_float_bias(step)
         x, window = tflite_window(step)
         options = self.tflite_options(window)
         return builder.op(self.tflite_name, [x, kernel, bias], step.shape, step.quantization, options=options)
@@ -161,22 +161,25 @@ class Linear(Filter):
         builder = step.builder
         if not step.scheme.is_dynamic(step.node.name):
             kernel = _tflite_float_filters(step, order=(0, 3))
-            return self._fully_connected(step, kernel, _float_bias(step), step.fused, _FLOAT_LINEAR_VERSION)
+            return self._fully_connected(step, kernel, _tflite_float_bias(step), step.fused, _FLOAT_LINEAR_VERSION)
         weights = step.scheme.weights[step.node.name]
         if step.per_channel_dynamic:
             kernel = builder.per_channel_constant(weights.integers[:, 0, 0], weights.scales)
-            return self._fully_connected(step, kernel, weights.bias, step.fused, _PER_CHANNEL_LINEAR_VERSION)
+            return self._fully_connected(
+                step, kernel, _tflite_float_bias(step), step.fused, _PER_CHANNEL_LINEAR_VERSION
+            )
         kernel = builder.per_channel_constant(weights.integers[:, 0, 0], [1.0])
-        sums = self._fully_connected(step, kernel, weights.bias / weights.scales, 0, _PER_TENSOR_LINEAR_VERSION)
+        bias = builder.constant(weights.bias / weights.scales)
+        sums = self._fully_connected(step, kernel, bias, 0, _PER_TENSOR_LINEAR_VERSION)
         return builder.binary("MUL", sums, builder.constant(weights.scales), fused=step.fused)
 
-    def _fully_connected(self, step: TfliteStep, kernel: int, bias: Array, fused: int, version: int) -> int:
+    def _fully_connected(self, step: TfliteStep, kernel: int, bias: int, fused: int, version: int) -> int:
         options = schema.FullyConnectedOptionsT(
             fusedActivationFunction=fused,
             keepNumDims=True,
             asymmetricQuantizeInputs=step.scheme.is_dynamic(step.node.name),
         )
-        inputs = [step.x, kernel, step.builder.constant(bias)]
+        inputs = [step.x, kernel, bias]
         return step.builder.op("FULLY_CONNECTED", inputs, step.shape, options=options, version=version)
 
     def to_onnx(self, step: OnnxStep) -> OnnxTensor:
@@ -233,10 +236,18 @@ def _tflite_float_filters(step: TfliteStep, order: tuple[int, ...]) -> int:
     if rounded := step.scheme.weights.get(step.node.name):
         stored = builder.per_channel_constant(_arranged(rounded.integers, order), rounded.scales, order.index(0))
         return builder.op("DEQUANTIZE", [stored], weight.shape, version=_PER_CHANNEL_DEQUANTIZE_VERSION)
-    if step.scheme.half_weights:
-        stored = builder.constant(weight, np.float16)
-        return builder.op("DEQUANTIZE", [stored], weight.shape, version=_HALF_DEQUANTIZE_VERSION)
-    return builder.constant(weight)
+    return _tflite_half(step, weight) if step.scheme.half_weights else builder.constant(weight)
+
+
+def _tflite_float_bias(step: TfliteStep) -> int:
+    """LiteRT.js's XNNPACK refuses float16 filters beside a float32 bias."""
+    is_half = step.scheme.half_weights and step.node.name not in step.scheme.weights
+    return _tflite_half(step, step.node.bias) if is_half else step.builder.constant(_float_bias(step))
+
+
+def _tflite_half(step: TfliteStep, values: Array) -> int:
+    stored = step.builder.constant(values, np.float16)
+    return step.builder.op("DEQUANTIZE", [stored], values.shape, version=_HALF_DEQUANTIZE_VERSION)
 
 
 def _onnx_float_filters(step: OnnxStep, order: tuple[int, ...]) -> str:
