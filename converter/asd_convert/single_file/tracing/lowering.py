@@ -1,0 +1,29 @@
+"""From recorded nodes to a file: the walk that both formats share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from asd_convert.single_file.tracing.node import Node, ancestors
+
+
+class Lowering(ABC):
+    """Has a method for each `Node.op`. It takes the node, its inputs as the builder names them, and its attributes."""
+
+    @abstractmethod
+    def write(self, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> bytes:
+        """A whole file, with these names for its tensors."""
+
+    def emit(self, results: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+        """Emit all that `results` need beyond the `given` nodes."""
+        lowered = dict(given)
+        for node in ancestors(results, given.__contains__):
+            if node not in given:
+                inputs = [lowered[source] for source in node.inputs]
+                lowered[node] = getattr(self, node.op)(node, *inputs, **node.attributes)
+        return [lowered[node] for node in results]
+
+    def part(self, node: Node, outputs: Sequence[Any], index: int) -> Any:
+        return outputs[index]
