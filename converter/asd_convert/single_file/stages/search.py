@@ -1,0 +1,119 @@
+"""`FaceStage.find` as one loop: scan a view, confirm its candidates one by one, and stop when no rival can be left.
+
+So a frame with one large face costs one scan and one close look, as in the runtime.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asd_convert.single_file.stages.frame import Frame
+from asd_convert.single_file.stages.geometry import Pose, side_of
+from asd_convert.single_file.tracing.program import Value, repeat, when
+from asd_convert.single_file.tracing.tensor import as_tensor
+
+GONE = -1e4  # the log-odds of an anchor that has been dealt with
+_MOST_FACES = 32  # that are remembered
+_MOST_CANDIDATES = 96  # so that clutter cannot stall the search
+_RECORD_WIDTH = 9  # before a face's extra values
+
+
+class Face(NamedTuple):
+    box: Value
+    pose: Pose
+    counts: Value  # 1 or 0: a face on its side is none, but may still claim its box
+    extra: Sequence[Value] = ()  # what its stage keeps for the features
+
+    def packed(self) -> Value:
+        return np.concatenate([self.box, self.pose.packed(), self.counts[None], *self.extra])
+
+    @classmethod
+    def unpacked(cls, values: Value) -> Face:
+        extra = [values[_RECORD_WIDTH:]] if len(values) > _RECORD_WIDTH else []
+        return cls(values[:4], Pose.unpacked(values[4:8]), values[8], extra)
+
+
+class Finding(NamedTuple):
+    rivals: Value  # the number of faces that are nearly as large as the largest, with it
+    box: Value  # of the largest
+    pose: Pose
+    features: dict[str, Value]
+
+
+class _Progress(NamedTuple):
+    views: Value  # how many have been scanned
+    anchors: Value  # of the last of them
+    boxes: Value  # [4, faces]
+    sides: Value
+    largest: Value  # a packed Face
+
+
+class Search(ABC):
+    """Anchors are the columns of an array whose first row is their log-odds."""
+
+    least_log_odds: float  # of a candidate
+    anchors_shape: tuple[int, int]
+    reached: list[float]  # after each view, no face with a side of this many pixels or more has been missed
+    extra_width = 0
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+    @abstractmethod
+    def scan(self, view: Value) -> Value:
+        """The anchors of the view with that number."""
+
+    @abstractmethod
+    def strongest(self, anchors: Value) -> tuple[Value, Value]:
+        """The likeliest candidate, which starts with its centre, and for each anchor whether it went into that."""
+
+    @abstractmethod
+    def confirmed(self, candidate: Value) -> Face:
+        """After a close look. The box is all zeros if there was nothing."""
+
+    def features(self, face: Face) -> dict[str, Value]:
+        return {}
+
+    def find(self, rival: float) -> Finding:
+        reached = as_tensor([2 * max(self.frame.size), *self.reached[:-1], 0])
+
+        def proceed(progress: _Progress) -> Value:
+            may_hide_a_rival = reached[progress.views] > rival * progress.sides.max()
+            return self._has_candidate(progress.anchors) | may_hide_a_rival
+
+        nothing = np.zeros(_RECORD_WIDTH + self.extra_width)
+        no_anchors = as_tensor(np.full((self.anchors_shape[0], 1), GONE)) + np.zeros(self.anchors_shape[1])
+        start = _Progress(0, no_anchors, np.zeros((4, _MOST_FACES)), np.zeros(_MOST_FACES), nothing)
+        end = repeat(self._step, start, proceed, len(self.reached) + _MOST_CANDIDATES)
+        rivals = ((end.sides > 0) & (end.sides >= rival * end.sides.max())).sum()
+        largest = Face.unpacked(end.largest)
+        return Finding(rivals, largest.box, largest.pose, self.features(largest))
+
+    def _has_candidate(self, anchors: Value) -> Value:
+        return anchors[0].max() > self.least_log_odds
+
+    def _step(self, progress: _Progress) -> _Progress:
+        needs_scan = ~self._has_candidate(progress.anchors)
+        anchors = when(needs_scan, lambda: self.scan(progress.views), lambda: progress.anchors)
+        candidate, used = self.strongest(anchors)
+        is_worth_a_look = self._has_candidate(anchors) & _is_new(candidate[:2], progress.boxes)
+        record = when(is_worth_a_look, lambda: self.confirmed(candidate).packed(), lambda: 0 * progress.largest)
+        face = Face.unpacked(record)
+        is_added = (side_of(face.box) > 0) & _is_new(face.pose.centre, progress.boxes)
+        side = side_of(face.box) * face.counts * is_added
+        return _Progress(
+            views=progress.views + needs_scan,
+            anchors=np.concatenate([np.where(used, GONE, anchors[0])[None], anchors[1:]]),
+            boxes=np.where(is_added, np.concatenate([face.box[:, None], progress.boxes[:, :-1]], 1), progress.boxes),
+            sides=np.where(is_added, np.concatenate([side[None], progress.sides[:-1]]), progress.sides),
+            largest=np.where(side > progress.sides.max(), record, progress.largest),
+        )
+
+
+def _is_new(point: Value, boxes: Value) -> Value:
+    depth_inside = np.minimum(point[:, None] - boxes[:2], boxes[2:] - point[:, None]).min(0)
+    return depth_inside.max() <= 0
