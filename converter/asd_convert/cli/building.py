@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import asd_convert as api
 from asd_convert.cli.outcome import Outcome
 from asd_convert.reports.card import held_out_sections, precision_sections
+from asd_convert.reports.file_card import interface_section
 from asd_convert.reports.sections import Section, gate_section, random_weights_sections
+from asd_convert.single_file.contents import is_single_file, read_single_file
 from asd_convert.support.lazy import LazyModule
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import AsdError
@@ -142,13 +144,14 @@ def _export_options(options: Namespace) -> api.ExportOptions:
 
 def _exported(result: ExportResult, asked_precision: str | None) -> Outcome:
     described = api.inspect(result.bundle)
-    manifest = read_bundle(result.bundle).manifest
+    file = read_single_file(result.bundle) if is_single_file(result.bundle) else None
+    manifest = (file or read_bundle(result.bundle)).manifest
     about = manifest.about
     decoding = "at reduced size" if manifest.reduced_decoding else "in full, since reducing them would change labels"
     notes = [
         f"{described['bytes'] / 2**20:.1f} MiB, {manifest.graph_format}; "
         f"{about.int8_share:.0%} of the backbones' multiply-adds run in INT8.",
-        f"It decodes large JPEGs {decoding}.",
+        "It needs only a stock engine: see docs/single-file.md." if file else f"It decodes large JPEGs {decoding}.",
         _photos_note(result.photos),
     ]
     sections = [
@@ -156,6 +159,7 @@ def _exported(result: ExportResult, asked_precision: str | None) -> Outcome:
         *random_weights_sections(manifest.random_weights),
         gate_section(result.gate),
         *held_out_sections(about.training),
+        *([interface_section(file)] if file else []),
         Section(f"Wrote {result.bundle}", notes),
     ]
     facts = {"passed": True, **vars(result), "fit": result.fit and result.fit.summary()}

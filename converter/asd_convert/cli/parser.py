@@ -26,6 +26,13 @@ def share(text: str) -> float:
     return float(text)
 
 
+def _frame(text: str) -> tuple[int, int]:
+    width, _, height = text.lower().partition("x")
+    if not (width.isdecimal() and height.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} must have the form WIDTHxHEIGHT, such as 640x480")
+    return int(width), int(height)
+
+
 def _prevalence(text: str) -> tuple[str, float]:
     name, value = _pair(text)
     return name, share(value)
@@ -81,6 +88,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "keep an imported or older head's own vectors, which reveal the photos that it was fitted on",
     },
     "--outputs": {"metavar": "FILE", "help": "a CSV of photos and your own script's answers, which must be matched"},
+    "--input": {"choices": ("frame", "face"), "help": "what a single file takes; default: frame"},
+    "--frame": {"type": _frame, "metavar": "WxH", "help": "a single file's frame; default: 640x480"},
+    "--smallest-face": {
+        "type": share,
+        "metavar": "SHARE",
+        "help": "that a single file finds, of the frame's shorter side; default: 0.1",
+    },
+    "--min-confidence": {"type": share, "metavar": "SCORE", "help": "below it, a single file says unsure"},
     "--calibration": {"metavar": "DIR", "help": "photos, cropped as the file will get them; needed for INT8"},
     "--classes": {"nargs": "+", "metavar": "NAME", "help": "names for the classifier's classes, in its order"},
     "--junit": {"metavar": "FILE", "help": "write the checks as JUnit XML, also when they fail"},
@@ -107,14 +122,15 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _FIT = "--set --weights --seed --scheduler"
 _GATE = "--min-agreement --max-error --junit --summary"
-_EXPORT = f"--format --precision --target --model-version --keep-training-vectors {_GATE}"
+_SINGLE_FILE = "--input --frame --smallest-face --min-confidence"
+_EXPORT = f"--format --precision --target --model-version --keep-training-vectors {_SINGLE_FILE} {_GATE}"
 _COMMANDS = {
     "demo": ("Build, score and time a bundle on drawn faces.", "--output --offline"),
     "build": ("Fit, then export.", f"recipe --data --output {_FIT} {_EXPORT} --offline"),
     "fit": ("Fit a recipe, and write a checkpoint.", f"recipe --data --output {_FIT} --offline"),
     "import": ("Write a checkpoint from trained models.", "recipe --weights --output --set --classes --offline"),
     "export": (
-        "Turn a checkpoint into a bundle that passes the gate.",
+        "Turn a checkpoint into a bundle or a single file that passes the gate.",
         f"checkpoint --data --output {_EXPORT} --outputs --offline",
     ),
     "backbone": (
@@ -122,7 +138,7 @@ _COMMANDS = {
         "name --output --precision --calibration --weights --max-error --target --seed --offline",
     ),
     "verify": (
-        "Check that a bundle runs, here or on an emulated target.",
+        "Check that a bundle or a single file runs, here or on an emulated target.",
         "bundle --data --target --photos --junit --summary --offline",
     ),
     "evaluate": (
@@ -133,9 +149,14 @@ _COMMANDS = {
         "Fail if a new bundle is worse.",
         "old new --data --max-drop --max-changed --max-size-ratio --max-latency-ratio --junit --summary",
     ),
-    "sign": ("Sign a bundle in place.", "bundle --key"),
-    "inspect": ("Describe a bundle.", "bundle"),
+    "sign": ("Sign a bundle in place, or a single file in FILE.sig.", "bundle --key"),
+    "inspect": ("Describe a bundle or a single file.", "bundle"),
     "head": ("Write a bundle's or checkpoint's head as numpy files.", "bundle --output --keep-training-vectors"),
+}
+_MODEL_OUTPUT = {
+    "required": True,
+    "metavar": "FILE",
+    "help": "a bundle; or, ending in .tflite or .onnx, the whole pipeline as a single file for any stock engine",
 }
 _EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
     ("import", "recipe"): {
@@ -145,6 +166,8 @@ _EXCEPTIONS: dict[tuple[str, str], dict[str, Any]] = {
     ("import", "--weights"): _repeated(
         "ROLE=FILE", "model=FILE for a classifier (a SavedModel is a folder); otherwise each backbone's and the head's"
     ),
+    ("build", "--output"): _MODEL_OUTPUT,
+    ("export", "--output"): _MODEL_OUTPUT,
     ("demo", "--output"): {"default": "asd-demo", "metavar": "DIR", "help": "default: asd-demo"},
     ("backbone", "--output"): {"required": True, "metavar": "FILE", "help": "ending in .tflite or .onnx"},
     ("backbone", "--weights"): {"metavar": "FILE|random", "help": "default: the pretrained weights"},

@@ -28,6 +28,10 @@ class ExportOptions:
         keep_training_vectors: Ship an imported or older head's own support vectors or centres, although they reveal
             which photos it was fitted on.
         outputs: A CSV of photos and what your own script answered for them. The gate then holds the result to those.
+        input: For a single file: "frame", the default, or "face" for one that takes a crop and returns only scores.
+        frame: For a single file: its frame's width and height. The default is 640 x 480.
+        smallest_face: For a single file: as a share of the frame's shorter side. The default is a tenth.
+        min_confidence: For a single file: the score below which its status is unsure.
 
     Example:
         >>> ExportOptions("onnx", target="pi4", model_version="1.4.0")
@@ -41,6 +45,10 @@ class ExportOptions:
     model_version: str | None = None
     keep_training_vectors: bool = False
     outputs: str | os.PathLike[str] | None = None
+    input: str | None = None
+    frame: tuple[int, int] | None = None
+    smallest_face: float | None = None
+    min_confidence: float | None = None
 
     def __post_init__(self) -> None:
         file_format = "tflite" if self.format == AUTO else self.format

@@ -34,11 +34,13 @@ class Target:
             raise UsageError(f"the precision {asked!r} is unknown: {suggestion(asked, PRECISIONS)}")
         return asked or ("fp32" if file_format in self.slow_int8 else "int8")
 
+    def format_check(self, file_format: str) -> Check:
+        detail = f"{file_format}; {self.name} runs {' and '.join(self.formats)}"
+        return Check("format", file_format in self.formats, detail)
+
     def checks(self, bundle: Bundle) -> list[Check]:
         """Whether the device has an engine for the bundle, and the memory."""
-        file_format = bundle.manifest.graph_format
-        detail = f"{file_format}; {self.name} runs {' and '.join(self.formats)}"
-        checks = [Check("format", file_format in self.formats, detail)]
+        checks = [self.format_check(bundle.manifest.graph_format)]
         if self.memory_mib:
             needed = memory_needed_mib(bundle)
             usable = _USABLE_MEMORY * self.memory_mib

@@ -13,8 +13,10 @@ from asd_convert.conversion.options import AUTO, ExportOptions
 from asd_convert.conversion.targets import find_target
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import describe_samples
+from asd_convert.recipes.recipe_file import load_recipe
+from asd_convert.single_file.settings import choose_interface, format_of
 from asd_convert.support.cache import Entry, cached
-from asd_convert.support.files import PathLike, sha256, write_bundle
+from asd_convert.support.files import PathLike, sha256, write_bundle, write_file
 from asd_convert.support.lazy import LazyModule
 from asd_convert.support.outputs import check_output
 from asd_convert.workflows.checkpoint import Checkpoint, load_checkpoint
@@ -23,10 +25,11 @@ from asd_runtime.about import GateReport
 
 if TYPE_CHECKING:
     from asd_convert.evidence import own_outputs
-    from asd_convert.workflows import drafting, releasing
+    from asd_convert.workflows import drafting, file_releasing, releasing
 else:
     own_outputs = LazyModule("asd_convert.evidence.own_outputs")
     drafting = LazyModule("asd_convert.workflows.drafting")
+    file_releasing = LazyModule("asd_convert.workflows.file_releasing")
     releasing = LazyModule("asd_convert.workflows.releasing")
 
 
@@ -63,7 +66,8 @@ def build(
     Args:
         recipe: A recipe's name, or a TOML file.
         data: A folder with a subfolder for each class, or a CSV of files and labels.
-        output: The bundle to write. Its record of seen photos goes beside it.
+        output: The bundle to write, with its record of seen photos beside it. A name that ends in .tflite or .onnx
+            gives the whole pipeline as a single file instead.
         options: The format, the target and the gate's limits.
         settings: Changes to the recipe, by name.
         weights: A file, or "random", for a backbone's role.
@@ -76,7 +80,8 @@ def build(
     Example:
         >>> build("compact", "photos", "model.asd", ExportOptions(target="pi4")).gate.agreement
     """
-    check_output(output, "bundle", data, recipe, *(weights or {}).values())
+    _check_output(output, data, recipe, *(weights or {}).values())
+    choose_interface(load_recipe(recipe, settings), options or ExportOptions(), output)  # refuses before the fit
     fitted = fit(recipe, data, settings=settings, weights=weights, seed=seed, offline=offline)
     return replace(export(fitted.checkpoint, data, output, options, offline=offline), fit=fitted)
 
@@ -94,7 +99,8 @@ def export(
     Args:
         checkpoint: What `fit` or `import_models` returned, or its file.
         data: Labelled photos. Those that were fitted on calibrate, and the others go through the gate.
-        output: The bundle to write. Its record of seen photos goes beside it.
+        output: The bundle to write, with its record of seen photos beside it. A name that ends in .tflite or .onnx
+            gives the whole pipeline as a single file instead.
         options: The format, the target and the gate's limits.
         offline: Never download.
 
@@ -105,25 +111,39 @@ def export(
         >>> export("model.ckpt", "photos", "model.asd", ExportOptions("onnx")).gate.agreement
     """
     asked = options or ExportOptions()
-    check_output(output, "bundle", data, asked.outputs, None if isinstance(checkpoint, Checkpoint) else checkpoint)
+    _check_output(output, data, asked.outputs, None if isinstance(checkpoint, Checkpoint) else checkpoint)
     fitted = checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
     samples = read_samples(data)
-    chosen = _with_format(asked, fitted)
+    interface = choose_interface(fitted.recipe, asked, output)
+    chosen = _with_format(replace(asked, format=format_of(output) or asked.format), fitted)
 
     def make() -> Entry:
         draft = drafting.draft_bundle(fitted, samples, chosen, offline=offline)
-        release = releasing.release_bundle(draft)
+        if interface:
+            content, gate = file_releasing.release_file(draft, interface, offline=offline)
+            members = {"file": content}
+        else:
+            release = releasing.release_bundle(draft)
+            gate = release.gate
+            members = {"bundle": release.content, "seen": release.record}
         photos = PhotoCounts(
             fitted=None if draft.known is None else int(draft.known.sum()),
             calibration=int(draft.shares.tuning.sum()),
             gate=len(draft.shares.held_out_photos),
         )
-        fields = {"gate": asdict(release.gate), "photos": asdict(photos)}
-        return fields, {"bundle": release.content, "seen": release.record}
+        return {"gate": asdict(gate), "photos": asdict(photos)}, members
 
-    fields, members = cached("exporting", [_fingerprint(fitted), describe_samples(samples), _options_key(chosen)], make)
-    write_bundle(output, members["bundle"], members["seen"])
+    key = [_fingerprint(fitted), describe_samples(samples), _options_key(chosen), format_of(output)]
+    fields, members = cached("exporting", key, make)
+    if interface:
+        write_file(output, members["file"])
+    else:
+        write_bundle(output, members["bundle"], members["seen"])
     return dacite.from_dict(ExportResult, fields | {"bundle": Path(output)})
+
+
+def _check_output(output: PathLike, *inputs: PathLike | None) -> None:
+    check_output(output, "graph" if format_of(output) else "bundle", *inputs)
 
 
 def _with_format(options: ExportOptions, checkpoint: Checkpoint) -> ExportOptions:

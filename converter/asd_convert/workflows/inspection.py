@@ -9,10 +9,11 @@ from typing import Any
 
 from asd_convert.heads import Fitted
 from asd_convert.heads.privacy import holds_training_rows, without_training_rows
-from asd_convert.support.files import PathLike, array_members, write_file
+from asd_convert.single_file.contents import is_single_file, read_single_file, signature_path
+from asd_convert.support.files import PathLike, array_members, sha256, write_file
 from asd_convert.support.progress import log
 from asd_convert.workflows.checkpoint import load_checkpoint
-from asd_runtime.about import TrainingRecord
+from asd_runtime.about import About, TrainingRecord
 from asd_runtime.archive import read_archive
 from asd_runtime.bundle import read_bundle
 from asd_runtime.errors import AsdError
@@ -21,7 +22,7 @@ from asd_runtime.manifest import to_json
 
 
 def inspect(bundle: PathLike) -> dict[str, Any]:
-    """Describe a bundle without running it.
+    """Describe a bundle or a single file without running it.
 
     Args:
         bundle: The bundle's file.
@@ -32,18 +33,14 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
     Example:
         >>> inspect("model.asd")["about"]["gate"]["agreement"]
     """
+    if is_single_file(bundle):
+        return _inspect_single_file(bundle)
     opened = read_bundle(bundle)
     about = opened.manifest.about
     graphs = {
         name: {"scheme": "float", "int8_share": 0.0, "bytes": len(graph)} for name, graph in opened.face_graphs.items()
     }
-    for role, backbone in about.backbones.items():
-        graphs[role] = {
-            "scheme": backbone.scheme,
-            "int8_share": backbone.int8_share,
-            "multiply_adds": backbone.multiply_adds,
-            "bytes": len(opened.backbone_graphs[role]),
-        }
+    graphs |= _backbone_facts(about, {role: len(graph) for role, graph in opened.backbone_graphs.items()})
     return asdict(opened.manifest) | {
         "bytes": os.path.getsize(bundle),
         "sha256": opened.sha256,
@@ -51,6 +48,31 @@ def inspect(bundle: PathLike) -> dict[str, Any]:
         "signed": opened.signed,
         "graphs": graphs,
         "int8_share": about.int8_share,
+    }
+
+
+def _inspect_single_file(path: PathLike) -> dict[str, Any]:
+    file = read_single_file(path)
+    about = file.manifest.about
+    return asdict(file.manifest) | {
+        "interface": asdict(file.interface),
+        "bytes": len(file.content),
+        "sha256": sha256(file.content),
+        "signed": signature_path(path).is_file(),
+        "graphs": _backbone_facts(about, file.graph_bytes),
+        "int8_share": about.int8_share,
+    }
+
+
+def _backbone_facts(about: About, sizes: dict[str, int]) -> dict[str, dict[str, Any]]:
+    return {
+        role: {
+            "scheme": backbone.scheme,
+            "int8_share": backbone.int8_share,
+            "multiply_adds": backbone.multiply_adds,
+            "bytes": sizes[role],
+        }
+        for role, backbone in about.backbones.items()
     }
 
 
