@@ -25,15 +25,15 @@ from asd_convert.heads.svm.arrays import svm_head
 from asd_convert.heads.svm.fusion import Fusion
 from asd_runtime import heads
 from asd_runtime.arrays import softmax
-from asd_runtime.heads import ensemble, gated, svm
+from asd_runtime.heads import ensemble, gated
+from asd_runtime.heads.features import joined
 
 
 def blobs(seed, classes, rows=90, width=7, spread=1.0):
     random = np.random.default_rng(seed)
     labels = np.arange(rows) % classes
-    return (spread * random.normal(size=(classes, width))[labels] + random.normal(size=(rows, width))).astype(
-        np.float32
-    ), labels
+    centres = spread * random.normal(size=(classes, width))
+    return (centres[labels] + random.normal(size=(rows, width))).astype(np.float32), labels
 
 
 def unscaled(name, width):
@@ -47,9 +47,11 @@ def scored(model, features):
 
 @pytest.mark.parametrize("seed", range(96))
 def test_the_svm_equals_scikit_learn(seed):
-    random, classes = np.random.default_rng(seed), 2 + seed % 3
+    random = np.random.default_rng(seed)
+    classes = 2 + seed % 3
     kernel = ["linear", "poly", "rbf", "sigmoid"][seed // 3 % 4]
-    gamma, degree = ["scale", "auto", 0.05][random.integers(3)], int(random.integers(1, 6))
+    gamma = ["scale", "auto", 0.05][random.integers(3)]
+    degree = int(random.integers(1, 6))
     model = SVC(
         C=random.uniform(0.2, 9),
         kernel=kernel,
@@ -68,7 +70,8 @@ def test_the_svm_equals_scikit_learn(seed):
             random_state=seed,
             **flags,
         )
-    (features, labels), unseen = blobs(seed, classes), blobs(seed + 1000, classes, 200)[0]
+    features, labels = blobs(seed, classes)
+    unseen = blobs(seed + 1000, classes, 200)[0]
     verdict = scored(model.fit(features, labels), unseen)[1]
     members = zip(model.estimators_, model.estimators_features_, strict=True) if bagged else [(model, slice(None))]
     expected = np.column_stack([member.decision_function(unseen[:, columns]) for member, columns in members])
@@ -123,7 +126,7 @@ def assert_close(found, expected):
 def test_fusion_equals_torch(draw):
     first, second = draw(), draw()
     model = Fusion(first.shape[1], second.shape[1], 16, 2)
-    assert_close(svm.joined(model.arrays(), {"cnn": first.numpy(), "vit": second.numpy()}), model.fuse(first, second))
+    assert_close(joined(model.arrays(), {"cnn": first.numpy(), "vit": second.numpy()}), model.fuse(first, second))
 
 
 def test_the_lstm_and_the_dbn_equal_torch(draw):
@@ -137,7 +140,8 @@ def test_the_lstm_and_the_dbn_equal_torch(draw):
 
 @pytest.mark.parametrize("names", [("cnn",), gated.LANDMARK_INPUTS, ("cnn", *gated.LANDMARK_INPUTS)])
 def test_the_gated_streams_equal_torch(draw, names):
-    inputs, role = {name: draw() for name in names}, "cnn" if "cnn" in names else None
+    inputs = {name: draw() for name in names}
+    role = "cnn" if "cnn" in names else None
     model = Streams({name: values.shape[1] for name, values in inputs.items()}, role, 3, 0.5).eval()
     assert_close(
         gated.network(named_arrays("n", model.layers), "n", {name: own.numpy() for name, own in inputs.items()}, role),
@@ -147,19 +151,15 @@ def test_the_gated_streams_equal_torch(draw, names):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_hkelm_equals_an_independent_solution(seed):
-    random, (features, labels), unseen = (
-        np.random.default_rng(seed),
-        blobs(seed, 2 + seed % 2, 80),
-        blobs(seed + 9, 2)[0],
-    )
+    random = np.random.default_rng(seed)
+    features, labels = blobs(seed, 2 + seed % 2, 80)
+    unseen = blobs(seed + 9, 2)[0]
     labels[:15] = 0
-    c, alpha, sigma, offset, degree = (
-        random.uniform(1, 30),
-        random.random(),
-        random.uniform(0.5, 2),
-        random.random(),
-        1 + seed % 3,
-    )
+    c = random.uniform(1, 30)
+    alpha = random.random()
+    sigma = random.uniform(0.5, 2)
+    offset = random.random()
+    degree = 1 + seed % 3
     chosen = {"c": c, "alpha": alpha, "sigma": sigma, "offset": offset, "degree": degree}
     arrays = hkelm.fit(Task(features, labels, labels.max() + 1, EnsembleSettings(), 0), chosen)
 
@@ -172,7 +172,8 @@ def test_the_hkelm_equals_an_independent_solution(seed):
             + (1 - alpha) * (left @ right.T + offset) ** degree
         )
 
-    costs, targets = c * class_weights(labels, labels.max() + 1)[labels], np.eye(labels.max() + 1)[labels]
+    costs = c * class_weights(labels, labels.max() + 1)[labels]
+    targets = np.eye(labels.max() + 1)[labels]
     expected = kernel(unseen, features) @ np.linalg.inv(np.diag(1 / costs) + kernel(features, features)) @ targets
     np.testing.assert_allclose(ensemble.hkelm(arrays, unseen), expected, atol=1e-4)
 
@@ -226,7 +227,8 @@ CASES = [
 @pytest.mark.parametrize("classes", [2, 3, 5])
 @pytest.mark.parametrize("kind", [LinearSVC, LogisticRegression, RidgeClassifier, SGDClassifier])
 def test_a_linear_classifier_keeps_its_labels(kind, classes, intercept):
-    (features, labels), unseen = blobs(classes, classes), blobs(9, classes, 400)[0]
+    features, labels = blobs(classes, classes)
+    unseen = blobs(9, classes, 400)[0]
     model = kind(fit_intercept=intercept, random_state=0).fit(features + 1, labels)
     head = svm_head(model, ["x"])
     arrays = head.arrays | {"svm.mean": np.zeros(7), "svm.scale": np.ones(7)}
@@ -240,10 +242,8 @@ def test_every_head_has_both_sides_and_a_case():
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(("kind", "settings", "names"), CASES)
 def test_each_head_learns_unbalanced_classes(kind, settings, names, classes):
-    inputs, labels = (
-        {name: blobs(index, classes, 600, 20)[0] for index, name in enumerate(names)},
-        np.arange(600) % classes,
-    )
+    inputs = {name: blobs(index, classes, 600, 20)[0] for index, name in enumerate(names)}
+    labels = np.arange(600) % classes
     rows = np.arange(600)
     table = Table(inputs, labels, list("abc"[:classes]), rows % 5 == 0, rows)
     head = fit_head(HEADS[kind].settings(**settings), table[(rows < 450) & ((labels > 0) | (rows % 7 < 2))], 0)
@@ -252,6 +252,7 @@ def test_each_head_learns_unbalanced_classes(kind, settings, names, classes):
     assert verdict.scores.shape == (150, classes)
     assert (verdict.labels == labels[450:]).mean() > 0.9
     np.testing.assert_allclose(verdict.scores.sum(1), 1, atol=1e-5)
+    assert np.array_equal(verdict.scores.argmax(1), verdict.labels)
     if "threshold_class" in settings:
         assert "'b' if its probability" in head.spec.rule
         assert len(head.arrays["thresholds"]) == 2

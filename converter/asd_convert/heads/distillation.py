@@ -156,7 +156,7 @@ def _vectors(slopes: Array, curves: Array, samples: Array, photos: int, random: 
     anchor_reach = length**2 / np.sqrt(len(mean))  # the spread of an anchor's dot products
 
     def steps(directions: Array, share: float) -> Array:
-        reach = (centred @ directions.T.astype(np.float32)).std(0)
+        reach: Array = np.std(centred @ directions.T.astype(np.float32), axis=0)
         return directions * (share * anchor_reach / np.maximum(reach, 1e-30))[:, None]
 
     def anchors(count: int) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 from asd_convert.heads import softmax
 from asd_convert.heads.base import Fitted, HeadSettings, Table
@@ -33,7 +32,3 @@ def fit_head(settings: HeadSettings, table: Table, seed: int) -> Fitted:
     (kind,) = (kind for kind in HEADS.values() if kind.settings is type(settings))
     fitted: Fitted = importlib.import_module(kind.module).fit(settings, table, seed)
     return fitted
-
-
-def head_module(kind: str) -> SimpleNamespace:
-    return SimpleNamespace(Settings=HEADS[kind].settings, fit=fit_head)

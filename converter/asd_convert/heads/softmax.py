@@ -51,12 +51,14 @@ def fit(settings: SoftmaxSettings, table: Table, seed: int) -> Fitted:
     regression = _Regression(table)
     best = _best_trial(regression, table, _held_out(table, seed))
     parameters = best.parameters[:1]
+    penalty = best.penalty
     if not table.trained_on_rows:
         every_row = np.ones((1, len(table.labels)), bool)
-        parameters = regression.solve(every_row, best.penalty, parameters)
+        penalty /= float(np.mean(~table.valid))  # the same for each row, so that the temperature still fits
+        parameters = regression.solve(every_row, penalty, parameters)
     weight, bias = regression.dense_layers(parameters / best.temperature)
     head = softmax_head(list(table.inputs), weight[0], bias[0])
-    return Fitted(head.spec, head.arrays, {"penalty": round(best.penalty, 3), "validation_accuracy": best.accuracy})
+    return Fitted(head.spec, head.arrays, {"penalty": round(penalty, 3), "validation_accuracy": best.accuracy})
 
 
 def _held_out(table: Table, seed: int) -> Array:

@@ -77,7 +77,7 @@ def folded(steps: list[Step], layer: Projection) -> tuple[list[Step], Projection
 
 
 def step_arrays(steps: list[Step]) -> dict[str, Array]:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for number, step in enumerate(steps):
         arrays |= step.arrays(f"step{number}")
     return in_float32(arrays)

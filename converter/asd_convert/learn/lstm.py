@@ -1,3 +1,0 @@
-from asd_convert.heads.ensemble.lstm import Lstm
-
-__all__ = ["Lstm"]
