@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from asd_convert.single_file.tracing.node import Node, ancestors
 
@@ -17,13 +19,21 @@ class Lowering(ABC):
         """A whole file, with these names for its tensors."""
 
     def emit(self, results: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
-        """Emit all that `results` need beyond the `given` nodes."""
+        """Emit all that `results` need beyond the `given` nodes, and each common subexpression once."""
         lowered = dict(given)
+        emitted: dict[Hashable, Any] = {}
         for node in ancestors(results, given.__contains__):
             if node not in given:
                 inputs = [lowered[source] for source in node.inputs]
-                lowered[node] = getattr(self, node.op)(node, *inputs, **node.attributes)
+                key = (node.op, node.shape, node.dtype, repr(inputs), *map(_comparable, node.attributes.values()))
+                if key not in emitted:
+                    emitted[key] = getattr(self, node.op)(node, *inputs, **node.attributes)
+                lowered[node] = emitted[key]
         return [lowered[node] for node in results]
 
     def part(self, node: Node, outputs: Sequence[Any], index: int) -> Any:
         return outputs[index]
+
+
+def _comparable(attribute: Any) -> Hashable:
+    return attribute.tobytes() if isinstance(attribute, np.ndarray) else attribute

@@ -32,7 +32,7 @@ class Node:
         return self.shape or (1,)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Region:
     """The body of a loop, or the two ways of a branch with a result for each."""
 

@@ -38,12 +38,12 @@ _HALVED_TOGETHER = 8  # pixels
 
 
 class _Builder(OnnxBuilder):
-    """Adds subgraphs, and copies of other files. All constants lie in the main graph, each once."""
+    """Adds subgraphs, and copies of other files."""
 
     def __init__(self) -> None:
         super().__init__()
         self._numbers = itertools.count()
-        self._constants: dict[bytes, str] = {}
+        self._constants: dict[tuple[str, bytes], str] = {}
         self._scope = self._graph
 
     def operator(self, name: str, inputs: Sequence[str], outputs: int, **attributes: Any) -> list[str]:
@@ -52,11 +52,16 @@ class _Builder(OnnxBuilder):
         return names
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        """ONNX Runtime lays out only the weights that a subgraph holds itself, which halves a network's time.
+
+        Float16 weights can still be shared, since their Cast is folded into each subgraph as the file loads.
+        """
         tensor = numpy_helper.from_array(np.asarray(values, dtype))
-        key = tensor.SerializeToString()
+        holder = self._graph if tensor.data_type == onnx.TensorProto.FLOAT16 else self._scope
+        key = (holder.name, tensor.SerializeToString())
         if key not in self._constants:
             tensor.name = self._constants[key] = self._new_name()
-            self._graph.initializer.append(tensor)
+            holder.initializer.append(tensor)
         return self._constants[key]
 
     def declare(

@@ -66,7 +66,7 @@ class _Builder(TfliteBuilder):
 
     def splice(self, content: bytes, source: int) -> list[int]:
         """Copy another file's operators, which then read `source`. Returns its outputs."""
-        model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+        model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
         body, *others = model.subgraphs
         if others:
             raise UnsupportedGraph("a network with subgraphs")
@@ -88,7 +88,7 @@ class _Builder(TfliteBuilder):
     def _copy_tensor(self, original: schema.TensorT, model: schema.ModelT) -> int:
         tensor = copy.copy(original)
         data = model.buffers[original.buffer].data
-        tensor.buffer = 0 if data is None or not len(data) else self._buffer(data.tobytes())
+        tensor.buffer = 0 if data is None or not len(data) else self._buffer(bytes(data))
         tensor.name = f"t{len(self._body.tensors)}"
         tensor.shapeSignature = None
         self._body.tensors.append(tensor)
