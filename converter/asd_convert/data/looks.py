@@ -47,7 +47,7 @@ def spectra_of(looks: Array) -> Array:
 
 def is_first_kind(spectra: Array) -> Array:
     """Whether each one holds only the frequencies that 0.2.0 kept."""
-    return ~spectra[:, FIRST_SIDE:].any((1, 2)) & ~spectra[:, :, FIRST_SIDE:].any((1, 2))
+    return np.logical_not(spectra[:, FIRST_SIDE:].any((1, 2)) | spectra[:, :, FIRST_SIDE:].any((1, 2)))
 
 
 def detail_correlation(first: Array, second: Array) -> Array:

@@ -28,7 +28,7 @@ from asd_runtime.threads import Pool, map_in_order, usable_cores
 _GRID = 96
 _FAINT = 3  # grey levels: noise of this size hides cues too faint to survive a change of light
 # Of the way from chance to perfect, for the interval's lower end: 0.67 with two classes. Untouched London and GENKI
-# photos reach 0.61 and 0.55, since people also move when they smile. A mark, bar or tint on one class gives over 0.71.
+# photos reach 0.63 and 0.55, since their classes are framed a little differently. A planted cue gives 0.70 or more.
 _ALARM_LEVEL = 1 / 3
 _MOST_PHOTOS = 1000
 _FOLDS = 5
@@ -100,7 +100,9 @@ def _without_face(pipeline: Pipeline, sample: Sample, seed: int) -> list[Array] 
         view = face
     else:  # sized by the box's width, since its height would give an open mouth away
         mask = Box(face.left, face.top, face.right, face.top + 1.4 * face.width).grown(0.2)
-        view = mask.grown(0.12).within(image.size)  # on the face, as the crop is, so its place in the photo is no cue
+        # On the face, as the crop is, and ending at the chin: the photo's lower edge would show where the face stands.
+        around = mask.grown(0.12)
+        view = Box(around.left, around.top, around.right, face.top + 1.1 * face.width).within(image.size)
     masked = image.copy()
     ImageDraw.Draw(masked).rectangle(mask, (128, 128, 128))
     features = pipeline.features(Photo(masked.crop(view)), Face(Box(0, 0, view.width, view.height)), Stopwatch())
