@@ -64,7 +64,7 @@ def drawn(once):
 @pytest.fixture(scope="session")
 def checkpoints(once, drawn):
     def checkpoint(recipe):
-        if recipe == "dual-stream":
+        if recipe.startswith("dual-stream"):
             shared("mediapipe")
         return once(f"{recipe}.ckpt", lambda path: asd_convert.fit(recipe, drawn, path, settings=SMALL[recipe]))
 

@@ -19,9 +19,13 @@ RECIPES = ("aff-svm", "edlm", "dual-stream")
 FORMATS = ("tflite", "onnx")
 # Small crops and short searches keep builds quick; the weights are the real pretrained ones.
 SMALL = {
+    "compact": {"augment_to": 150, "fine_tune_epochs": 8},
     "aff-svm": {"cnn": "mobilenetv2", "size": 96, "augment_to": 150},
     "edlm": {"size": 96, "augment_to": 150, "budget": 3, "population": 2},
     "dual-stream": {"size": 64, "augment_to": 150, "epochs": 40, "rate": 1e-3},
+}
+SMALL |= {
+    f"{name}-lite": {key: own for key, own in SMALL[name].items() if key not in ("cnn", "size")} for name in RECIPES
 }
 
 
