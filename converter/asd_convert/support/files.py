@@ -147,16 +147,6 @@ def _spare_name(beside: Path) -> Path:
     return beside.with_name(f".{secrets.token_hex(6)}.part")
 
 
-def check_output(output: PathLike, *inputs: PathLike | None) -> None:
-    """Refuse now what would fail, or destroy an input, after minutes of work."""
-    path = Path(output).resolve()
-    folder = next(parent for parent in path.parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise AsdError(f"cannot write {output}: give a file name in a folder that you may write to")
-    if any(source and Path(source).resolve() == path for source in inputs):
-        raise AsdError(f"{output} is also an input, and would be lost: choose another name")
-
-
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
