@@ -31,6 +31,7 @@ class Shares:
     groups: Array
     tuning: Array  # calibration and the precision search; all other photos are held out
     search: Array
+    known: Array | None = None  # whether each photo, or its subject, was fitted on; None if that is unknown
 
     def among(self, mask: Array) -> list[Sample]:
         return [self.samples[row] for row in np.flatnonzero(mask)]
@@ -53,12 +54,13 @@ def share_for_model(samples: list[Sample], fitted: Identities | None) -> Shares:
     """Tune on photos that the model has seen anyway, and hold out the others. `fitted` is None if it is unknown."""
     identities = identify(samples)
     groups = groups_of(identities)
-    if fitted is None:
+    known = None if fitted is None else related(identities, fitted)
+    if known is None:
         log.warning("cannot tell which photos the imported models were fitted on; the gate may see some of them")
         splits = np.array([sample.split for sample in samples])
         tuning = np.isin(splits, ("train", "valid")) & ("test" in splits)
     else:
-        tuning = related(identities, fitted)
+        tuning = known.copy()
     if tuning.sum() < LEAST_TUNING_PHOTOS:
         tuning |= set_aside(_labels(samples), groups, ~tuning, _TUNING_SHARE, 0)
     tuning = np.isin(groups, groups[tuning])
@@ -68,7 +70,7 @@ def share_for_model(samples: list[Sample], fitted: Identities | None) -> Shares:
             "leave none: add photos of other people"
         )
     log.info("%d photos serve calibration and are left out of the gate, which gets %d", tuning.sum(), (~tuning).sum())
-    return _with_search(samples, identities, groups, tuning)
+    return Shares(samples, identities, groups, tuning, _search(samples, groups, tuning), known)
 
 
 def share_for_backbone(samples: list[Sample]) -> Shares:
@@ -78,12 +80,11 @@ def share_for_backbone(samples: list[Sample]) -> Shares:
     if len(np.unique(groups)) < 3:
         raise DataError("the calibration photos are copies of one or two pictures: give varied photos")
     held_out = set_aside(_labels(samples), groups, np.ones(len(samples), bool), _HELD_OUT_SHARE, 0)
-    return _with_search(samples, identities, groups, ~held_out)
+    return Shares(samples, identities, groups, ~held_out, _search(samples, groups, ~held_out))
 
 
-def _with_search(samples: list[Sample], identities: Identities, groups: Array, tuning: Array) -> Shares:
-    search = set_aside(_labels(samples), groups, tuning, _SEARCH_SHARE, 0)
-    return Shares(samples, identities, groups, tuning, search)
+def _search(samples: list[Sample], groups: Array, tuning: Array) -> Array:
+    return set_aside(_labels(samples), groups, tuning, _SEARCH_SHARE, 0)
 
 
 def _labels(samples: list[Sample]) -> Array:

@@ -22,10 +22,10 @@ from asd_runtime.bundle import Bundle
 
 DECODING_CHECK = "large JPEGs agree, decoded at reduced size"
 
-_SHORT_SIDES = (480, 720, 1080)  # what cameras commonly give
-_HUGE_SHORT_SIDE = 2160  # reduced further, and slow to decode in full, so only some copies are this large
-_HUGE_EVERY = 12
-_TRIAL_COPIES = 36
+_MODEST_SIDES = (480, 720)  # the shorter side of a camera's frame
+_LARGE_SIDE = 1080
+_HUGE_SIDE = 2160
+_TRIAL_COPIES = 32
 _MOST_CHANGED_IN_TRIAL = 2
 _LEAST_GATE_COPIES = 100
 _MOST_GATE_COPIES = 400
@@ -39,8 +39,8 @@ def reduced_decoding_check(gate: Gate, bundle: Bundle, min_agreement: float) -> 
     """`gate` holds `bundle`, which decodes in full. A lower `min_agreement` buys no speed at the labels' cost."""
     log.info("trying reduced decoding on enlarged copies")
     reducing = RunningBundle(with_reduced_decoding(bundle))
-    sides = _sides_that_are_reduced(gate, reducing)
-    sides = [sides[number % len(sides)] for number in range(_HUGE_EVERY - 1)] + [_HUGE_SHORT_SIDE]
+    # The further a photo is reduced the more labels change, but huge copies are slow to decode in full.
+    sides = [_HUGE_SIDE, *[_LARGE_SIDE] * 6, _smallest_reduced_side(gate, reducing)]
     changed = _labels_changed_in_float(gate, sides)
     if changed > _MOST_CHANGED_IN_TRIAL:
         return Check(DECODING_CHECK, False, f"{changed} of the float model's {_TRIAL_COPIES} labels change")
@@ -48,15 +48,14 @@ def reduced_decoding_check(gate: Gate, bundle: Bundle, min_agreement: float) -> 
     return gate.agreement(reducing, [], least, _LEAST_GATE_COPIES, _MOST_GATE_COPIES, sides).check(DECODING_CHECK)
 
 
-def _sides_that_are_reduced(gate: Gate, reducing: Candidate) -> list[int]:
+def _smallest_reduced_side(gate: Gate, reducing: Candidate) -> int:
     """The pipeline decides from which size on it reduces. Copies that it decodes in full would flatter the count."""
     paths = [gate.shares.samples[row].path for row in gate.usable[:2]]
-    sides = []
-    for side in _SHORT_SIDES:
+    for side in _MODEST_SIDES:
         photos = as_jpegs([Copy(path, 0, side) for path in paths])
         if not all(map(_identical, gate.candidate(photos), reducing(photos))):
-            sides.append(side)
-    return sides or [_SHORT_SIDES[-1]]
+            return side
+    return _LARGE_SIDE
 
 
 def _identical(one: Answer, other: Answer) -> bool:

@@ -11,7 +11,7 @@ from asd_convert.conversion.convert import Converted
 from asd_convert.conversion.options import ExportOptions
 from asd_convert.conversion.shares import Shares, share_for_model
 from asd_convert.data.dataset import Sample
-from asd_convert.data.identity import Identities, related
+from asd_convert.data.identity import Identities
 from asd_convert.evidence.trials import Reference
 from asd_convert.faces import face_graphs
 from asd_convert.heads import Fitted
@@ -20,7 +20,6 @@ from asd_convert.support.progress import log
 from asd_convert.workflows.checkpoint import Checkpoint
 from asd_convert.workflows.importing import reference_labels
 from asd_runtime.about import About, BackboneRecord
-from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
 from asd_runtime.manifest import Manifest
 
@@ -36,13 +35,13 @@ class Draft:
     reference: Reference
     options: ExportOptions
     shares: Shares
-    known: Array | None  # whether each photo, or its subject, was fitted on; None for imported models
 
     @property
     def seen(self) -> Identities:
         """The photos that fitting or tuning has seen."""
         fitted = self.checkpoint.seen or Identities.empty()
-        tuned_only = self.shares.tuning if self.known is None else self.shares.tuning & ~self.known
+        known = self.shares.known
+        tuned_only = self.shares.tuning if known is None else self.shares.tuning & ~known
         return fitted + self.shares.identities[tuned_only]
 
 
@@ -86,5 +85,4 @@ def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportO
         reference=Reference(recipe, sources, checkpoint.classes, checkpoint.head, reference_labels(checkpoint)),
         options=options,
         shares=shares,
-        known=None if checkpoint.seen is None else related(shares.identities, checkpoint.seen),
     )

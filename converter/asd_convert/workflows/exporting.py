@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import dacite
 
 from asd_convert.conversion.options import AUTO, ExportOptions
+from asd_convert.conversion.shares import Shares
 from asd_convert.conversion.targets import find_target
 from asd_convert.data.dataset import read_samples
 from asd_convert.data.identity import describe_samples
@@ -126,12 +127,7 @@ def export(
             release = releasing.release_bundle(draft)
             gate = release.gate
             members = {"bundle": release.content, "seen": release.record}
-        photos = PhotoCounts(
-            fitted=None if draft.known is None else int(draft.known.sum()),
-            calibration=int(draft.shares.tuning.sum()),
-            gate=len(draft.shares.held_out_photos),
-        )
-        return {"gate": asdict(gate), "photos": asdict(photos)}, members
+        return {"gate": asdict(gate), "photos": asdict(_counts(draft.shares))}, members
 
     key = [_fingerprint(fitted), describe_samples(samples), _options_key(chosen), format_of(output)]
     fields, members = cached("exporting", key, make)
@@ -140,6 +136,14 @@ def export(
     else:
         write_bundle(output, members["bundle"], members["seen"])
     return dacite.from_dict(ExportResult, fields | {"bundle": Path(output)})
+
+
+def _counts(shares: Shares) -> PhotoCounts:
+    return PhotoCounts(
+        fitted=None if shares.known is None else int(shares.known.sum()),
+        calibration=int(shares.tuning.sum()),
+        gate=len(shares.held_out_photos),
+    )
 
 
 def _check_output(output: PathLike, *inputs: PathLike | None) -> None:

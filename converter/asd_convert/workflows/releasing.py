@@ -61,7 +61,7 @@ def release_bundle(draft: Draft) -> Release:
             f"the bundle would be over the limit of {MAX_BUNDLE_BYTES >> 20} MiB: use INT8 or smaller backbones"
         )
     packed_manifest = zipfile.ZipFile(io.BytesIO(content)).read(MANIFEST)
-    return Release(content, record(packed_manifest, draft.seen, draft.known is not None), report)
+    return Release(content, record(packed_manifest, draft.seen, draft.shares.known is not None), report)
 
 
 def pass_gate(draft: Draft, gate: Gate) -> GateReport:
