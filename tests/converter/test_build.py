@@ -47,7 +47,8 @@ def test_the_same_inputs_give_the_same_bytes_from_another_folder_and_a_cold_cach
 
 
 def test_the_gate_sees_no_subject_that_the_bundle_has_seen(bundle, drawn):
-    samples, (seen, complete) = read_samples(drawn), read_seen(bundle)
+    samples = read_samples(drawn)
+    seen, complete = read_seen(bundle)
     known = related(identify(samples), seen)
     subjects = np.array([sample.subject for sample in samples])
     assert complete
@@ -88,7 +89,8 @@ def test_random_weights_are_flagged_wherever_the_bundle_is_described(drawn, phot
 
 def test_the_example_recipe_mixes_stages_and_fine_tunes(drawn, face, tmp_path):
     shared("mediapipe")
-    options, settings = asd_convert.ExportOptions(precision="fp16"), {"augment_to": 120, "size": 96}
+    options = asd_convert.ExportOptions(precision="fp16")
+    settings = {"augment_to": 120, "size": 96}
     asd_convert.build(ROOT / "examples/custom-recipe.toml", drawn, tmp_path / "model.asd", options, settings=settings)
     assert asd_runtime.load(tmp_path / "model.asd").predict(face).label == "smiling"
     assert asd_convert.inspect(tmp_path / "model.asd")["about"]["backbones"]["cnn"]["origin"] == "fine-tuned"

@@ -69,7 +69,8 @@ def test_the_probes_refuse_an_engine_that_computes_something_else(bundle, monkey
 
 
 def mutate_field(fields, random):
-    parent, key = fields, random.choice([key for key in fields if key != "about"])
+    parent = fields
+    key = random.choice(list(fields))
     while isinstance(parent[key], (dict, list)) and parent[key] and random.random() < 0.85:
         parent = parent[key]
         key = random.choice(list(parent)) if isinstance(parent, dict) else random.integers(len(parent))
@@ -109,10 +110,15 @@ def scrambled(content, random):
 @pytest.mark.parametrize("rounds", [250, pytest.param(5000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", ["svm.asd", "ensemble.asd", "gated.asd"])
 def test_fuzzing_gives_named_errors_or_the_same_answer(name, rounds, face, tmp_path):
-    original, parts, path, refused = (TINY / name).read_bytes(), unpacked(TINY / name), tmp_path / "fuzzed.asd", 0
+    original = (TINY / name).read_bytes()
+    original_fields, original_members = unpacked(TINY / name)
+    path = tmp_path / "fuzzed.asd"
+    refused = 0
     expected = asd_runtime.load(TINY / name, 1).predict(face)
     for seed in range(rounds):
-        random, fields, members = np.random.default_rng(seed), copy.deepcopy(parts[0]), dict(parts[1])
+        random = np.random.default_rng(seed)
+        fields = copy.deepcopy(original_fields)
+        members = dict(original_members)
         if seed % 3 == 0:
             path.write_bytes(scrambled(original, random))
         else:
@@ -125,9 +131,8 @@ def test_fuzzing_gives_named_errors_or_the_same_answer(name, rounds, face, tmp_p
             refused += 1
             continue
         # Only a signature can vouch for the names of the classes.
-        assert list(model.predict(face).scores.values()) == pytest.approx(list(expected.scores.values()), abs=1e-3), (
-            seed
-        )
+        scores = list(model.predict(face).scores.values())
+        assert scores == pytest.approx(list(expected.scores.values()), abs=1e-3), seed
     assert refused > rounds / 2
 
 
