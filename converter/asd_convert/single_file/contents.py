@@ -20,6 +20,7 @@ from asd_convert.single_file.interface import LABELS, Interface
 from asd_convert.support.files import PathLike, sha256
 from asd_convert.support.lazy import LazyModule
 from asd_runtime.archive import MANIFEST, open_regular
+from asd_runtime.console import printable
 from asd_runtime.errors import AsdError, BundleError, brief
 from asd_runtime.limits import MAX_BUNDLE_BYTES
 from asd_runtime.manifest import Manifest, to_json
@@ -49,7 +50,7 @@ def with_texts(bare: SingleFile, card: str, notices: str) -> bytes:
     manifest = bare.manifest
     facts = {"classes": manifest.classes, **asdict(bare.interface), "graph_bytes": bare.graph_bytes}
     texts = {
-        LABELS: "".join(f"{name}\n" for name in manifest.classes),
+        LABELS: "".join(f"{printable(name)}\n" for name in manifest.classes),
         _INTERFACE: json.dumps({_INTERFACE_KEY: facts}) + "\n",
         MANIFEST: to_json(asdict(manifest)).decode(),
         "MODEL_CARD.md": card,

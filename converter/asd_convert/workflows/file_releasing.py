@@ -9,6 +9,7 @@ from asd_convert.errors import GateError
 from asd_convert.evidence.frames import FramedReference, RunningFile, faceless_check
 from asd_convert.evidence.gate import Gate
 from asd_convert.faces import FACE_MODELS
+from asd_convert.graph.ir import UnsupportedGraph
 from asd_convert.reports.file_card import file_card_sections
 from asd_convert.reports.render import as_markdown
 from asd_convert.single_file.bare_engine import open_file
@@ -30,8 +31,12 @@ def release_file(draft: Draft, interface: Interface, *, offline: bool) -> tuple[
     if unfit := failures(find_target(draft.options.target).checks(parts)):
         raise GateError(f"the file does not fit the target: {unfit}. Use INT8 or smaller backbones")
     log.info("joining the pipeline into one graph")
-    graph_bytes = {role: len(graph) for role, graph in parts.backbone_graphs.items()}
-    file = SingleFile(pipeline_graph(parts, interface, offline=offline), parts.manifest, interface, graph_bytes)
+    graph_bytes = {role: len(backbone) for role, backbone in parts.backbone_graphs.items()}
+    try:
+        graph = pipeline_graph(parts, interface, offline=offline)
+    except UnsupportedGraph as error:
+        raise AsdError(f"a backbone has {error}, which a single file cannot hold: export a bundle instead") from error
+    file = SingleFile(graph, parts.manifest, interface, graph_bytes)
     report = _gated(draft, file)
     file = replace(file, manifest=replace(file.manifest, about=replace(file.manifest.about, gate=report)))
     content = with_texts(file, as_markdown(file_card_sections(file)), _notices(file))

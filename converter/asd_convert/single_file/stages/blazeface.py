@@ -14,14 +14,14 @@ from asd_convert.faces.blazeface import blazeface_graph
 from asd_convert.faces.writing import written
 from asd_convert.single_file.stages.frame import Frame
 from asd_convert.single_file.stages.geometry import Pose, box_around, size_of, within
-from asd_convert.single_file.stages.search import GONE, Face, Search
+from asd_convert.single_file.stages.search import GONE, TURNS, Face, Search
 from asd_convert.single_file.tracing.program import Value, network, repeat, when
 from asd_convert.single_file.tracing.tensor import as_tensor
 from asd_runtime.faces import blazeface as runtime
 from asd_runtime.faces.base import MOST_ROLL
 from asd_runtime.geometry import EYES_ABOVE_CENTRE
 
-_TURNS = (0, 2, 1, 3)  # in quarters: upright, and then the likeliest mistake first
+_LARGEST_NEW = 1.25  # in a finer scan, of the smallest side that the one before was sure to find
 
 
 class _Looks(NamedTuple):
@@ -46,15 +46,15 @@ class BlazeFaceSearch(Search):
 
     def scan(self, view: Value, first: int = 0) -> Value:
         if first + 1 == len(self.reached):
-            return self._scan(self.reached[first])
-        return when(view == first, lambda: self._scan(self.reached[first]), lambda: self.scan(view, first + 1))
+            return self._scan(first)
+        return when(view == first, lambda: self._scan(first), lambda: self.scan(view, first + 1))
 
     def strongest(self, anchors: Value) -> tuple[Value, Value]:
         _, pose, used = _blended(anchors, anchors[0])
         return pose.packed(), used
 
     def confirmed(self, candidate: Value) -> Face:
-        looks = repeat(self._look_again, _Looks(0, GONE, candidate), _needs_a_look, 1 + len(_TURNS))
+        looks = repeat(self._look_again, _Looks(0, GONE, candidate), _needs_a_look, 1 + len(TURNS))
         pose = Pose.unpacked(looks.pose)
         box = within(box_around(pose.centre, pose.side), self.frame.size)
         is_face = (looks.log_odds >= runtime.CONFIRMED) & (abs(pose.roll) <= MOST_ROLL) & (size_of(box).min() >= 1)
@@ -62,7 +62,7 @@ class BlazeFaceSearch(Search):
 
     def _look_again(self, looks: _Looks) -> _Looks:
         """The first two looks each move the pose. The others only ask whether the face is turned."""
-        quarters = as_tensor([0, *_TURNS])[looks.taken]
+        quarters = as_tensor([0, *TURNS])[looks.taken]
         log_odds, pose = self._look(Pose.unpacked(looks.pose).turned(quarters))
         is_upright = quarters == 0
         unless_turned = np.where(log_odds > looks.log_odds + runtime.TURN_MARGIN, GONE, looks.log_odds)
@@ -86,16 +86,21 @@ class BlazeFaceSearch(Search):
         width, height = (round(side * runtime.SMALLEST_PIXELS / smallest) for side in self.frame.size)
         return width, height
 
-    def _scan(self, smallest: float) -> Value:
+    def _scan(self, view: int) -> Value:
         """Anchors in the frame's pixels, filled up to the number that the finest scan has."""
+        smallest = self.reached[view]
         width, height = self._scan_size(smallest)
         padded_width, padded_height = _padded((width, height))
         margins = ((0, padded_height - height), (0, padded_width - width), (0, 0))
         anchors = self._detect(np.pad(self.frame.shrunk(width, height), margins))
-        scales = np.array([1] + [smallest / runtime.SMALLEST_PIXELS] * (runtime.ROW_WIDTH - 1))
+        log_odds = anchors[:1]
+        places = anchors[1:] * (smallest / runtime.SMALLEST_PIXELS)
+        if view:  # larger faces have had their look, and each further one could mistake a turned face
+            log_odds = np.where(places[:1] < _LARGEST_NEW * self.reached[view - 1], log_odds, GONE)
         filling = ((0, 0), (0, self.anchors_shape[1] - anchors.shape[1]))
-        lowest = self.least_log_odds * np.eye(runtime.ROW_WIDTH, 1)
-        return np.pad(anchors * scales[:, None] - lowest, filling) + lowest
+        return np.concatenate(
+            [np.pad(log_odds - self.least_log_odds, filling) + self.least_log_odds, np.pad(places, filling)]
+        )
 
     def _detect(self, pixels: Value) -> Value:
         height, width, _ = pixels.shape

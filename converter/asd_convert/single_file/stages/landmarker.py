@@ -9,7 +9,7 @@ import numpy as np
 
 from asd_convert.single_file.stages.frame import Frame
 from asd_convert.single_file.stages.geometry import Pose, box_around, centre_of, rotation, side_of, size_of, within
-from asd_convert.single_file.stages.search import GONE, Face, Search
+from asd_convert.single_file.stages.search import GONE, TURNS, Face, Search
 from asd_convert.single_file.tracing.program import Value, network, repeat
 from asd_convert.single_file.tracing.tensor import as_tensor
 from asd_runtime.arrays import sigmoid
@@ -24,7 +24,6 @@ from asd_runtime.photo import OVERVIEW_SIDE
 _ANCHORS = anchors(runtime.DETECTOR_SIDE, runtime.DETECTOR_SIDE)[:, 2:4].T
 _OFFSETS = 16  # of each anchor
 _POINTS = 478
-_TURNS = (0, 2, 1, 3)  # in quarters: upright, and then the likeliest mistake first
 
 
 class _Looks(NamedTuple):
@@ -121,7 +120,7 @@ class LandmarkerSearch(Search):
         margin = np.where(abs(pose.roll) < MOST_ROLL / 2, runtime.TURN_MARGIN, -runtime.TURN_MARGIN)
 
         def look(looks: _Looks) -> _Looks:
-            view = pose.scaled(runtime.TURN_SPAN).turned(as_tensor(_TURNS)[looks.taken])
+            view = pose.scaled(runtime.TURN_SPAN).turned(as_tensor(TURNS)[looks.taken])
             log_odds = self._run_detector(self.frame.sample(view, runtime.DETECTOR_SIDE))[1].max()
             unless_turned = np.where(log_odds > looks.log_odds + margin, GONE, looks.log_odds)
             return _Looks(looks.taken + 1, np.where(looks.taken == 0, log_odds, unless_turned))
@@ -130,5 +129,5 @@ class LandmarkerSearch(Search):
             return looks.log_odds >= runtime.CLOSE_UP
 
         start = _Looks(0, runtime.SURELY_UPRIGHT)
-        looks = repeat(look, start, lambda looks: is_doubtful & is_still_upright(looks), len(_TURNS))
+        looks = repeat(look, start, lambda looks: is_doubtful & is_still_upright(looks), len(TURNS))
         return is_level & is_still_upright(looks)

@@ -61,9 +61,10 @@ def _find(bundle: Bundle, frame: Frame, smallest: float | None, offline: bool) -
 
 def _verdict(bundle: Bundle, crop: Value, face_features: dict[str, Value]) -> Verdict:
     manifest = bundle.manifest
-    pixels = manifest.filters(crop) if manifest.filters.chain else crop.astype(np.uint8)
+    blank = manifest.filters(np.zeros(crop.shape, np.uint8))[None]  # of the type that the backbones take
+    pixels = manifest.filters(crop).astype(blank.dtype)
     features = {name: values[None] for name, values in face_features.items()}
     for role, content in bundle.backbone_graphs.items():
-        (example,) = open_network(content, manifest.graph_format)(np.zeros((1, *pixels.shape), pixels.dtype))
+        (example,) = open_network(content, manifest.graph_format)(blank)
         (features[role],) = network(content, pixels[None], [example.shape])
     return manifest.head.score(bundle.head, features)

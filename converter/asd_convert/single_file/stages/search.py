@@ -17,6 +17,7 @@ from asd_convert.single_file.tracing.program import Value, repeat, when
 from asd_convert.single_file.tracing.tensor import as_tensor
 
 GONE = -1e4  # the log-odds of an anchor that has been dealt with
+TURNS = (0, 2, 1, 3)  # in quarters: upright, and then the likeliest mistake first
 _MOST_FACES = 32  # that are remembered
 _MOST_CANDIDATES = 96  # so that clutter cannot stall the search
 _RECORD_WIDTH = 9  # before a face's extra values

@@ -86,12 +86,15 @@ class _Builder(OnnxBuilder):
         model = onnx.load_from_string(content)
         self.require_opset(opset_of(model))
         if opset_of(model) < self._opset:
-            model = version_converter.convert_version(model, self._opset)
+            try:
+                model = version_converter.convert_version(model, self._opset)
+            except (RuntimeError, version_converter.ConvertError) as error:
+                raise UnsupportedGraph(f"an operator that cannot move to opset {self._opset}") from error
         names = {"": "", model.graph.input[0].name: source}
         names |= {tensor.name: self.constant(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}
         for node in model.graph.node:
             if node.domain or any(attribute.HasField("g") for attribute in node.attribute):
-                raise UnsupportedGraph(f"{node.op_type} in a single file")
+                raise UnsupportedGraph(f"the operator {node.op_type}")
             names |= {name: self._new_name() for name in node.output if name}
             inputs = [names[name] for name in node.input]
             outputs = [names[name] for name in node.output]

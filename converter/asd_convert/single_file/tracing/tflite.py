@@ -69,7 +69,7 @@ class _Builder(TfliteBuilder):
         model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
         body, *others = model.subgraphs
         if others:
-            raise UnsupportedGraph("a network with subgraphs")
+            raise UnsupportedGraph("subgraphs of its own")
         tensors = {_NO_TENSOR: _NO_TENSOR, body.inputs[0]: source}
 
         def copied(index: int) -> int:
