@@ -42,7 +42,7 @@ def as_junit(suite: str, checks: list[Check]) -> bytes:
             ElementTree.SubElement(case, "system-out").text = printable(check.detail)
         else:
             ElementTree.SubElement(case, "failure", message=printable(check.detail))
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
 
 
 def _table(section: Section, as_cell: Callable[[object], str], style: str) -> str:
