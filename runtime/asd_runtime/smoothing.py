@@ -20,6 +20,7 @@ _NEW_WEIGHT = 0.3  # of each frame, in the exponential moving average
 _CLEAR_CHANGE = 0.2  # of a score
 _FRAMES_FOR_CLEAR_CHANGE = 3
 _FRAMES_FOR_ANY_CHANGE = 10
+_FRAMES_TO_SETTLE = 5
 _CELLS = 8  # on a side: each is large enough for sensor noise to average out
 _STILL_LEVELS = 6  # of 255, in the cell that has changed most
 
@@ -29,7 +30,13 @@ class SteadyAnswer:
 
     def __init__(self, first: Result, photo: Photo) -> None:
         self._answer = first
+        self._frames = 1  # that have confirmed an answer
         self._confirm(first, photo)
+
+    @property
+    def settled(self) -> bool:
+        """Whether enough frames have been seen to trust the answer over a half-covered face's."""
+        return self._frames >= _FRAMES_TO_SETTLE
 
     def held(self, result: Result) -> Result:
         """`result` with the answer so far in place of its own."""
@@ -42,11 +49,15 @@ class SteadyAnswer:
         if result.label == self._answer.label:
             averaged = {name: scores[name] + _NEW_WEIGHT * change for name, change in changes.items()}
             self._answer = replace(result, scores=averaged)
+            self._frames += 1
             self._confirm(result, photo)
             return self._answer
         self._disagreed += 1
         clear = max(map(abs, changes.values())) >= _CLEAR_CHANGE
-        if self._disagreed >= (_FRAMES_FOR_CLEAR_CHANGE if clear else _FRAMES_FOR_ANY_CHANGE) and self._changed(photo):
+        needed = _FRAMES_FOR_CLEAR_CHANGE if clear else _FRAMES_FOR_ANY_CHANGE
+        if not self.settled:  # the first frames may have shown only part of the face
+            needed = 1
+        if self._disagreed >= needed and self._changed(photo):
             self._answer = result
             self._confirm(result, photo)
         return self.held(result)

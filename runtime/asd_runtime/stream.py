@@ -42,7 +42,9 @@ class Stream:
     def advance(self, photo: Photo, stage: FaceStage, score: Callable[[list[Face]], list[Result]]) -> list[Result]:
         """The results for the next frame, `photo`, whose faces `stage` finds and `score` scores."""
         tracks = self._tracker.update(photo, stage, stage.find_all if self.all_faces else stage.find)
-        if not self.all_faces:
+        if self.all_faces:
+            tracks = [track for track in tracks if not track.entering]  # part of a face often gets another label
+        else:
             least_side = stage.settings.rival * max((track.face.box.side for track in tracks), default=0)
             tracks = [track for track in tracks if track.face.box.side >= least_side]
         results = score([track.face for track in tracks])
@@ -57,7 +59,7 @@ class Stream:
         if not self._smooth:
             return result
         answer = self._answers.get(track.face_id)
-        if answer and track.passing:
+        if answer and answer.settled and track.passing:
             return answer.held(result)
         if answer and not track.interrupted:
             return answer.update(result, photo)

@@ -20,6 +20,7 @@ from asd_runtime.photo import Photo
 # In frames.
 _MOST_MISSED = 5
 _MOST_HIDDEN = 90
+_MOST_ENTERING = 5
 _VELOCITY_WINDOW = 12
 # In face sides.
 _REACH = 0.6  # from the predicted place
@@ -36,13 +37,14 @@ _LEAST_TO_COVER = 0.6  # a much smaller face is further away
 class Track:
     """One face over time."""
 
-    def __init__(self, face_id: int, face: Face, frame: int) -> None:
+    def __init__(self, face_id: int, face: Face, frame: int, *, entering: bool) -> None:
         self.face_id = face_id
         self.face = face
         self.seen_at = frame
         self.missed = 0  # frames without the face since then, but for those behind another
         self.crowded = 0  # frames in a row with another face close by
         self.interrupted = False  # whether it has just been found again, after it was missed
+        self.entering = _MOST_ENTERING * entering  # above 0 while it comes in over the picture's edge
         self._path = deque([(frame, face.box.centre)], _VELOCITY_WINDOW)
 
     @property
@@ -109,7 +111,8 @@ class Tracker:
     def update(self, photo: Photo, stage: FaceStage, search: Callable[[Photo], list[Face]]) -> list[Track]:
         """The tracks whose faces are in the next frame, `photo`, the oldest first."""
         self._frame += 1
-        if photo.size != self._size:
+        starting = photo.size != self._size
+        if starting:
             self._tracks = []
             self._size = photo.size
         expected = {track: track.predicted(self._frame) for track in self._tracks}
@@ -126,8 +129,11 @@ class Tracker:
                 track.missed += 1
         self._tracks = [track for track in self._tracks if track in matches or self._may_return(track)]
         taken = set(matches.values())
-        newcomers = [face for index, face in enumerate(faces) if index not in taken]
-        self._tracks += [Track(next(self._ids), face, self._frame) for face in newcomers]
+        for index, face in enumerate(faces):
+            if index not in taken:
+                self._tracks.append(Track(next(self._ids), face, self._frame, entering=not starting))
+        for track in self._tracks:
+            track.entering = max(track.entering - 1, 0) if _touches_edge(track.face.box, self._size) else 0
         return [track for track in self._tracks if track.seen_at == self._frame]
 
     def _find(
@@ -174,6 +180,11 @@ def _with_distinct(faces: list[Face], followed: list[Face | None]) -> list[Face]
         if face and all(_distance(face.box, other.box) > _SAME_FACE for other in faces):
             faces.append(face)
     return faces
+
+
+def _touches_edge(box: Box, size: tuple[int, int]) -> bool:
+    width, height = size
+    return box.left <= 0 or box.top <= 0 or box.right >= width or box.bottom >= height
 
 
 def _may_cover(other: Box, box: Box) -> bool:

@@ -13,6 +13,7 @@ from asd_runtime.faces import Face
 from asd_runtime.photo import Photo
 from asd_runtime.smoothing import SteadyAnswer
 from asd_runtime.tracking import Tracker
+from tests.converter.test_london import london  # noqa: F401
 from tests.support import shared
 
 SIZE = (640, 480)
@@ -132,9 +133,20 @@ def staged(heads, centres):
 
 
 @pytest.fixture(scope="module")
-def heads():
-    photos = sorted(shared("london").rglob("*.jpg"))
-    return [head(photos[index], side) for index, side in ((0, 230), (40, 250), (-1, 270))]
+def model(london):  # noqa: F811
+    with asd_runtime.load(london("compact", "tflite"), 1) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="module")
+def heads(model):
+    """Three people whose expressions are clear to the model, since a doubtful one has no label of its own to keep."""
+
+    def clearest(label, first, side):
+        candidates = [head(path, side) for path in sorted(shared(f"london/{label}").iterdir())[first : first + 8]]
+        return max(candidates, key=lambda one: model.predict(staged([one], [(320, 240)])).scores[label])
+
+    return [clearest("neutral", 0, 230), clearest("smiling", 8, 250), clearest("neutral", 16, 270)]
 
 
 def test_each_face_in_a_photo_gets_its_box_and_the_label_that_it_gets_alone(model, heads):
@@ -146,26 +158,44 @@ def test_each_face_in_a_photo_gets_its_box_and_the_label_that_it_gets_alone(mode
     for result, one, centre in zip(sorted(results, key=lambda result: result.face), heads, centres, strict=True):
         alone = model.predict(staged([one], [centre]))
         assert result.label == alone.label
-        assert result.face == pytest.approx(alone.face, abs=4)
+        assert math.dist(result.face.centre, alone.face.centre) < 0.1 * alone.face.side
         assert list(result.timings_ms) == list(alone.timings_ms)
     batch = model.predict_many_faces([together, Image.new("RGB", (99, 99)), b""])
     assert [[result.status for result in results] for results in batch] == [["ok"] * 3, [], ["error"]]
 
 
-def test_three_people_enter_cross_and_leave(bundles, heads):
+def test_three_people_enter_cross_and_leave(model, heads):
     paths = [
         [(-80 + 12 * step, 230) for step in range(90)],
         [(720 - 12 * step, 250) for step in range(90)],
         [(-330 + 12 * step, 260) for step in range(90)],
     ]
     frames = (staged(heads, centres) for centres in zip(*paths, strict=True))
-    with asd_runtime.load(bundles("edlm"), 1) as model:
-        video = list(model.track_faces(frames))
+    video = list(model.track_faces(frames))
     assert video[0] == video[-1] == []
-    places = {}
+    seen = {}
     for number, results in enumerate(video):
         for result in results:
-            places.setdefault(result.face_id, []).append((number, result.face.centre[0]))
-    assert len(places) == 3
-    for path in paths:
-        assert any(len(own) > 25 and all(abs(x - path[number][0]) < 45 for number, x in own) for own in places.values())
+            seen.setdefault(result.face_id, {})[number] = result
+    assert len(seen) == 3
+    alone = [model.predict(staged([one], [(320, 240)])).label for one in heads]
+    assert set(alone) == {"neutral", "smiling"}
+    for path, label in zip(paths, alone, strict=True):
+        (own,) = (own for own in seen.values() if all(abs(own[n].face.centre[0] - path[n][0]) < 45 for n in own))
+        assert len(own) > 25
+        assert {result.label for result in own.values()} == {label}
+
+
+def test_still_faces_with_sensor_noise_keep_their_labels(model):
+    """The faces nearest to the boundary between the classes, where each frame's own label does change."""
+    random = np.random.default_rng(0)
+    stills = [np.asarray(Image.open(path).resize((200, 200))) for path in sorted(shared("london").rglob("*.jpg"))]
+    results = model.predict_many(noisy(still, random) for still in stills)
+    confidence = [max(result.scores.values()) for result in results]
+    flickering = {False: 0, True: 0}
+    for index in np.argsort(confidence)[:10]:
+        clip = [noisy(stills[index], random) for _ in range(30)]
+        for smooth in flickering:
+            flickering[smooth] += len({result.label for result in model.track(clip, smooth=smooth)}) > 1
+    assert flickering[False] > 0
+    assert flickering[True] == 0
