@@ -16,7 +16,7 @@ from benchmarks.answers import Answer, Trained, judge
 from benchmarks.backbones import MOBILENET_V3
 from benchmarks.photos import labelled
 
-_EPOCHS = 10
+_EPOCHS = 8
 _BATCH = 32
 _PEAK_RATE = 1e-3
 _VALIDATION_SHARE = 0.1
