@@ -7,7 +7,6 @@ import math
 import os
 import subprocess
 import tempfile
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +17,10 @@ from asd_convert.data.dataset import read_samples
 from asd_convert.errors import UsageError
 from asd_convert.evidence.debian import EmulationError, last_line
 from asd_convert.evidence.emulation import run_emulated
+from asd_convert.evidence.file_verification import file_checks, variety_check
 from asd_convert.evidence.predictions import run
 from asd_convert.pictures.synthetic import draw_face
+from asd_convert.single_file.contents import SingleFile, is_single_file, read_single_file
 from asd_convert.support.checks import Check
 from asd_convert.support.files import PathLike
 from asd_convert.support.progress import log
@@ -29,7 +30,6 @@ from asd_runtime.machine import describe_processor
 from asd_runtime.threads import map_in_order, usable_cores
 
 EMULATED_PHOTOS = 50
-_ENOUGH_FOR_TWO_LABELS = 20
 _RUN = ("-m", "asd_runtime.cli")
 _RUN_PREFIX = "asd-run: "
 
@@ -56,22 +56,28 @@ def verify(
     """Check a bundle's checksums and probes, and score photos. An emulated target must give this machine's labels.
 
     Args:
-        bundle: The bundle's path.
+        bundle: The path of a bundle, or of a single file.
         data: Labelled photos to score: a folder or a CSV file.
         target: The device to check against. Where it is not this kind of machine, QEMU stands in for it.
         photos: How many of `data` to score. By default all, or 50 under emulation.
         offline: Fail instead of downloading the emulated device's system.
     """
     device = find_target(target) if target else None
-    opened = read_bundle(bundle)
-    checks = [Check("checksums", True, "every member matches the manifest")]  # read_bundle raises otherwise
+    opened = read_single_file(bundle) if is_single_file(bundle) else read_bundle(bundle)
     if device:
         _require_processor(device)
-        checks += device.checks(opened)
     emulated = device if device and device.emulated_processor else None
     most_photos = photos or (EMULATED_PHOTOS if emulated else None)
     paths = _chosen_photos(data, most_photos) if data else []
     ran_on = describe_processor().name
+    if isinstance(opened, SingleFile):
+        checks, was_emulated = file_checks(bundle, opened, paths, device, offline=offline)
+        return Verification(
+            checks, _emulator(device) if device and was_emulated else ran_on, opened.manifest.random_weights
+        )
+    checks = [Check("checksums", True, "every member matches the manifest")]  # read_bundle raises otherwise
+    if device:
+        checks += device.checks(opened)
     with tempfile.TemporaryDirectory() as folder:
         if emulated and not paths:
             paths = [Path(folder, "drawn.png")]
@@ -79,13 +85,17 @@ def verify(
         probes, results = _run_here(opened, paths)
         checks.append(probes)
         if data and probes.passed:
-            checks.append(_photo_check(results))
+            checks.append(variety_check(results))
         if emulated and all(check.passed for check in checks):
             gate = opened.manifest.about.gate
             least_agreement = gate.min_agreement if gate else 1.0
             checks += _emulated_checks(emulated, os.path.abspath(bundle), results, least_agreement, offline)
-            ran_on = f"{emulated.name}, emulated by QEMU"
+            ran_on = _emulator(emulated)
     return Verification(checks, ran_on, opened.manifest.random_weights)
+
+
+def _emulator(target: Target) -> str:
+    return f"{target.name}, emulated by QEMU"
 
 
 def _require_processor(device: Target) -> None:
@@ -107,14 +117,6 @@ def _run_here(bundle: Bundle, paths: list[Path]) -> tuple[Check, list[Result]]:
     except EngineError as error:
         return Check("probes", False, str(error)), []
     return Check("probes", True, ", ".join(bundle.manifest.tolerances)), results
-
-
-def _photo_check(results: list[Result]) -> Check:
-    counts = Counter(result.label or result.status for result in results)
-    labels = {result.label for result in results if result.label}
-    least_labels = 2 if len(results) >= _ENOUGH_FOR_TWO_LABELS else 1
-    detail = ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
-    return Check("photos are scored, not all alike", len(labels) >= least_labels, detail)
 
 
 def _emulated_checks(target: Target, bundle: str, here: list[Result], least: float, offline: bool) -> list[Check]:
