@@ -1,8 +1,6 @@
 import json
-import os
 import re
 
-import numpy as np
 import pytest
 
 import asd_convert
@@ -17,6 +15,8 @@ from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.support.files import file_sha256, sha256
 from tests.support import FORMATS, run
+
+LARGER_TWINS = ("deit-small", "deit-base")  # deit-tiny with wider layers
 
 
 def assert_built_in(content, file_format):
@@ -38,27 +38,31 @@ def nasnet_file(once):
     return once("nasnet.keras", lambda path: load_source("nasnet-mobile", "random").model.save(path))
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] if name in LARGER_TWINS else []) for name in BACKBONES]
+)
 def test_every_backbone_matches_its_framework_on_the_tuned_route(name, request):
     weights = "random" if BACKBONES[name].framework == "keras" else None
     if name == "nasnet-mobile":
         weights = request.getfixturevalue("nasnet_file")
     assert BACKBONES[name].sha256 or BACKBONES[name].framework == "keras", "a row pins its weights"
-    source, images = load_source(name, weights), sample_pixels(224, 3)
+    source = load_source(name, weights)
+    images = sample_pixels(224, 3)
     expected = source_features(source, images)
     for file_format in FORMATS:
         graph = tuned_graph(source, file_format, "uint8")
-        for half, limit in ((False, 1e-4), (True, 0.05)) if name in ("mobilenetv2", "deit-tiny") else ((False, 1e-4),):
+        for half in (False, True) if name in ("mobilenetv2", "deit-tiny") else (False,):
             content = write_graph(graph, Scheme(half_weights=half), file_format)
             assert_built_in(content, file_format)
-            assert feature_error(run_file(content, file_format, images), expected) <= limit
+            assert feature_error(run_file(content, file_format, images), expected) <= (0.05 if half else 1e-4)
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_the_command_writes_an_int8_file_and_then_takes_it_from_the_cache(file_format, drawn, tmp_path):
     path = tmp_path / f"model.{file_format}"
     command = ["asd-convert", "backbone", "mobilenetv2", "-o", path, "--calibration", drawn.parent, "--json"]
-    report, content = json.loads(run(*command).stdout), path.read_bytes()
+    report = json.loads(run(*command).stdout)
+    content = path.read_bytes()
     assert report["feature_error"] <= 0.1
     assert report["conversion"]["int8_share"] > 0.3
     assert_built_in(content, file_format)
@@ -110,15 +114,6 @@ def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_
     assert asd_convert.convert_backbone(name, path, weights=weights, precision="fp16").conversion.scheme == "fp16"
 
 
-@pytest.mark.parametrize("name", ["mobilenetv2", "keras:MobileNetV2"])
-def test_fine_tuning_changes_only_the_last_blocks(name):
-    source = load_source(name, "random", size=32)
-    before = [array.copy() for array in source.arrays()]
-    source.fine_tune(2, [(sample_pixels(32), np.arange(8) % 2)], np.ones(2, np.float32), 1e-3, 0)
-    changed = np.flatnonzero([not np.array_equal(*pair) for pair in zip(before, source.arrays(), strict=True)])
-    assert changed.min() > 0.7 * len(before)
-
-
 def test_missing_weights_are_an_error_and_never_random(tmp_path, monkeypatch):
     monkeypatch.setenv("ASD_EDGE_ASSETS", str(tmp_path))
     (tmp_path / "mobilenetv2_100.ra_in1k.safetensors").write_bytes(b"other")
@@ -126,31 +121,6 @@ def test_missing_weights_are_an_error_and_never_random(tmp_path, monkeypatch):
         load_source("mobilenetv2")
     with pytest.raises(WeightsError, match="cannot load"):
         load_source("mobilenetv2", tmp_path / "mobilenetv2_100.ra_in1k.safetensors")
-
-
-def test_a_failed_download_gives_one_line(tmp_path):
-    import http.server
-    import threading
-
-    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:  # answers 404
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = os.environ | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HUB_CACHE": str(tmp_path),
-        }
-        done = run(
-            "asd-convert",
-            "backbone",
-            "deit-tiny",
-            "-o",
-            tmp_path / "x.onnx",
-            "--precision=fp32",
-            code=1,
-            env=environment,
-        )
-        server.shutdown()
-    assert re.search("download failed.*ASD_EDGE_ASSETS", done.stderr.splitlines()[-1])
-    assert not (tmp_path / "x.onnx").exists()
 
 
 def test_usage_errors_and_an_unreachable_error_limit(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,11 @@ import numpy as np
 from asd_convert.backbones.normalisation import Normalisation
 from asd_convert.backbones.registry import Architecture
 from asd_convert.backbones.weights import origin_of
-from asd_convert.errors import RecipeError, WeightsError
+from asd_convert.errors import WeightsError
 from asd_convert.graph.ir import Graph
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_runtime.arrays import Array
 
-Batches = Iterable[tuple[Array, Array]]  # pixels and labels
 _USUAL_SIZE = 224
 
 
@@ -135,7 +133,3 @@ class SourceModel(ABC):
     @abstractmethod
     def stock_export(self, file_format: str, input_dtype: str) -> bytes:
         """A float file from the framework's own exporter, normalisation included."""
-
-    def fine_tune(self, blocks: int, batches: Batches, class_weights: Array, rate: float, seed: int) -> None:
-        """Train the last blocks through a temporary linear classifier."""
-        raise RecipeError(f"{self.info.name} cannot be fine-tuned")

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from asd_convert.backbones import keras_surgery
-from asd_convert.backbones.base import Batches, Request, SourceModel, sample_inputs
+from asd_convert.backbones.base import Request, SourceModel, sample_inputs
 from asd_convert.backbones.keras_applications import build_application, find_application, normalisation_of
 from asd_convert.backbones.keras_files import load_whole_model
 from asd_convert.backbones.normalisation import NORMALISATIONS
@@ -77,13 +77,12 @@ class KerasModel(SourceModel):
 
     def _settle_batch_norms(self) -> None:
         """With their initial statistics, a deep network's features would vanish."""
-        norms = {
-            layer: layer.momentum for layer in self.model.layers if isinstance(layer, keras.layers.BatchNormalization)
-        }
+        norms = [layer for layer in self.model.layers if isinstance(layer, keras.layers.BatchNormalization)]
+        momenta = [layer.momentum for layer in norms]
         for layer in norms:
             layer.momentum = 0.0
         self.model(self.info.normalisation(sample_inputs(self.info.shape)), training=True)
-        for layer, momentum in norms.items():
+        for layer, momentum in zip(norms, momenta, strict=True):
             layer.momentum = momentum
 
     @functools.cached_property
@@ -135,23 +134,6 @@ class KerasModel(SourceModel):
         with tempfile.TemporaryDirectory() as folder:
             archive.write_out(folder, verbose=False)
             return bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())
-
-    def fine_tune(self, blocks: int, batches: Batches, class_weights: Array, rate: float, seed: int) -> None:
-        layers = self.model.layers
-        joins = [0] + [
-            i for i, layer in enumerate(layers) if isinstance(layer, (keras.layers.Add, keras.layers.Concatenate))
-        ]
-        first = joins[max(len(joins) - 1 - blocks, 0)]  # a block ends where its branches join
-        for index, layer in enumerate(layers):
-            layer.trainable = index > first and not isinstance(layer, keras.layers.BatchNormalization)
-        keras.utils.set_random_seed(seed)
-        tf.config.experimental.enable_op_determinism()
-        trainee = keras.Model(self.model.inputs[0], keras.layers.Dense(len(class_weights))(self.model.outputs[0]))
-        trainee.compile(
-            keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True), jit_compile=False
-        )
-        for pixels, labels in batches:
-            trainee.train_on_batch(self.info.normalisation(pixels), labels, class_weights[labels])
 
 
 def _erfc_as_erf(graph: Any, node: Any, *_: Any) -> None:

@@ -10,17 +10,14 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
-from timm.models import group_parameters
 
-from asd_convert.backbones.base import Batches, Request, sample_inputs
+from asd_convert.backbones.base import Request
 from asd_convert.backbones.normalisation import Normalisation
 from asd_convert.backbones.torch_files import State
 from asd_convert.backbones.torch_model import TorchModel
 from asd_convert.errors import RecipeError, WeightsError, suggestion
 from asd_convert.support.assets import find_asset, hub_file_name, hub_weights
 from asd_convert.support.progress import log
-from asd_convert.support.seeding import seeded
-from asd_runtime.arrays import Array
 
 
 class TimmModel(TorchModel):
@@ -65,17 +62,3 @@ class TimmModel(TorchModel):
 
     def _features_of(self, original: Any, planes: torch.Tensor) -> torch.Tensor:
         return original.forward_head(original.forward_features(planes), pre_logits=True)
-
-    def fine_tune(self, blocks: int, batches: Batches, class_weights: Array, rate: float, seed: int) -> None:
-        groups = group_parameters(self.network, self.network.group_matcher(coarse=False), return_values=True)
-        tuned = [parameter.requires_grad_() for key in sorted(groups)[-blocks:] for parameter in groups[key]]
-        with seeded(seed):
-            classifier = torch.nn.Linear(self.features(sample_inputs(self.info.shape, 1)).shape[1], len(class_weights))
-        optimizer = torch.optim.Adam(tuned, rate)
-        optimizer.add_param_group({"params": classifier.parameters(), "lr": 10 * rate})
-        loss = torch.nn.CrossEntropyLoss(torch.from_numpy(class_weights))
-        for pixels, labels in batches:  # in eval mode, since small batches would spoil the batch norms
-            optimizer.zero_grad()
-            loss(classifier(self.module(self._planes(pixels))), torch.from_numpy(labels)).backward()
-            optimizer.step()
-        self.module.requires_grad_(False)
