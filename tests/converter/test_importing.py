@@ -6,22 +6,25 @@ import pytest
 import skops.io
 from PIL import Image
 from scipy.spatial.distance import cdist
-from sklearn.decomposition import PCA
+from sklearn.decomposition import KernelPCA
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 import asd_convert
 import asd_runtime
 from asd_convert import DataError, GateError, UsageError, WeightsError
 from asd_convert.backbones.source import load_source
+from asd_convert.evidence.own_outputs import OUTPUTS_CHECK
 from asd_convert.heads.svm.fusion import Fusion
 from asd_convert.pictures.synthetic import sample_pixels
 from tests.support import ROOT, run
 
 SMALL = {"cnn": "timm:test_resnet", "size": 32}
+# These tests are of the import itself, so the head is not distilled.
+EXACT = asd_convert.ExportOptions(precision="fp32", keep_training_vectors=True)
 
 
 def test_a_plain_scripts_svm_keeps_its_labels(drawn, tmp_path):
@@ -37,12 +40,8 @@ def test_a_plain_scripts_svm_keeps_its_labels(drawn, tmp_path):
     )
     assert result.photos.fitted is None
     expected = json.loads((tmp_path / "labels.json").read_text())
-    assert (
-        np.mean(
-            [own.label == expected[own.file] for own in asd_runtime.load(result.bundle).predict_many(list(expected))]
-        )
-        >= 0.98
-    )
+    results = asd_runtime.load(result.bundle).predict_many(list(expected))
+    assert np.mean([own.label == expected[own.file] for own in results]) >= 0.98
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +51,8 @@ def trained(drawn):
     import torch
 
     torch.manual_seed(0)
-    module, files = timm.create_model("test_resnet").eval(), sorted(drawn.parent.glob("*/*.jpg"))
+    module = timm.create_model("test_resnet").eval()
+    files = sorted(drawn.parent.glob("*/*.jpg"))
     pixels = np.stack([Image.open(file).resize((32, 32), Image.BICUBIC) for file in files])
     with torch.no_grad():
         features = module.forward_head(
@@ -63,7 +63,7 @@ def trained(drawn):
 
 def labels_after_import(weights, trained, drawn, tmp_path, settings=SMALL, **options):
     checkpoint = asd_convert.import_models("plain-svm", {"cnn": trained[0], **weights}, settings=settings, **options)
-    asd_convert.export(checkpoint, drawn, tmp_path / "model.asd", asd_convert.ExportOptions(precision="fp32"))
+    asd_convert.export(checkpoint, drawn, tmp_path / "model.asd", EXACT)
     return checkpoint, np.array(
         [result.label for result in asd_runtime.load(tmp_path / "model.asd").predict_many(trained[1])]
     )
@@ -73,10 +73,8 @@ def test_live_objects_with_a_fusion_and_numbered_classes(trained, drawn, tmp_pat
     import torch
 
     module, _, features, names = trained
-    fusion, (classes, numbers) = (
-        Fusion(features.shape[1], features.shape[1], 24, 3),
-        np.unique(names, return_inverse=True),
-    )
+    fusion = Fusion(features.shape[1], features.shape[1], 24, 3)
+    classes, numbers = np.unique(names, return_inverse=True)
     fused = fusion.fuse(*[torch.from_numpy(features)] * 2).detach().numpy()
     scaler = MinMaxScaler().fit(fused)
     bag = BaggingClassifier(SVC(C=50), 3, max_features=0.8, random_state=0).fit(scaler.transform(fused), numbers)
@@ -91,12 +89,13 @@ def test_live_objects_with_a_fusion_and_numbered_classes(trained, drawn, tmp_pat
     assert (labels == classes[bag.predict(scaler.transform(fused))]).mean() >= 0.98
     checkpoint.head.arrays["svm.intercepts"] = checkpoint.head.arrays["svm.intercepts"] + 0.5
     with pytest.raises(GateError, match="label agree"):  # so the gate asks the user's objects, not our copy of them
-        asd_convert.export(checkpoint, drawn, tmp_path / "other.asd", asd_convert.ExportOptions(precision="fp32"))
+        asd_convert.export(checkpoint, drawn, tmp_path / "other.asd", EXACT)
 
 
 def test_hkelm_arrays_from_a_file(trained, drawn, tmp_path):
     _, _, features, names = trained
-    scaler, (classes, numbers) = StandardScaler().fit(features), np.unique(names, return_inverse=True)
+    scaler = StandardScaler().fit(features)
+    classes, numbers = np.unique(names, return_inverse=True)
     rows = scaler.transform(features).astype(np.float64)
     kernel = 0.9 * np.exp(-cdist(rows, rows, "sqeuclidean") / 50) + 0.1 * (rows @ rows.T + 1)
     weights = np.linalg.solve(kernel + 5 * np.eye(len(rows)), np.eye(3)[numbers])
@@ -110,7 +109,8 @@ def test_hkelm_arrays_from_a_file(trained, drawn, tmp_path):
 def test_training_checkpoints_are_unwrapped(trained, tmp_path):
     import torch
 
-    state, pixels = trained[0].state_dict(), sample_pixels(32, 2)
+    state = trained[0].state_dict()
+    pixels = sample_pixels(32, 2)
     wrapped = {f"net.body.{key}": value for key, value in state.items()}
 
     def features(saved):
@@ -134,13 +134,33 @@ def test_training_checkpoints_are_unwrapped(trained, tmp_path):
 
 
 def test_a_linear_probe_with_numbered_classes(trained, drawn, tmp_path):
-    features, numbers = trained[2], np.unique(trained[3], return_inverse=True)[1]
+    _, _, features, names = trained
+    _, numbers = np.unique(names, return_inverse=True)
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(features, numbers)
     skops.io.dump(probe, tmp_path / "probe.skops")
     labels = labels_after_import({"svm": tmp_path / "probe.skops"}, trained, drawn, tmp_path)[1]
     assert (labels.astype(int) == probe.predict(features)).mean() >= 0.98
     with pytest.raises(DataError, match="--classes"):
         asd_convert.evaluate(tmp_path / "model.asd", drawn)
+
+
+def test_export_is_gated_on_the_users_own_outputs(trained, drawn, tmp_path):
+    module, files, features, names = trained
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(features, names)
+    rows = [
+        ",".join(map(str, [file, *scores])) for file, scores in zip(files, probe.predict_proba(features), strict=True)
+    ]
+    (tmp_path / "outputs.csv").write_text("\n".join([",".join(["file", *probe.classes_]), *rows[::4]]))
+    options = asd_convert.ExportOptions(precision="fp32", outputs=tmp_path / "outputs.csv")
+    weights = {"cnn": module, "svm": probe}
+    wrong = asd_convert.import_models("plain-svm", weights, settings=SMALL | {"colours": "bgr"})
+    with pytest.raises(GateError, match="Import again with --set colours=rgb,"):
+        asd_convert.export(wrong, drawn, tmp_path / "model.asd", options)
+    assert not (tmp_path / "model.asd").exists()
+    right = asd_convert.import_models("plain-svm", weights, settings=SMALL)
+    asd_convert.export(right, drawn, tmp_path / "model.asd", options)
+    checks = asd_runtime.load(tmp_path / "model.asd").manifest.about.gate.checks
+    assert OUTPUTS_CHECK in [check.name for check in checks]
 
 
 class Trap:
@@ -159,8 +179,8 @@ def test_what_is_not_supported_is_refused_by_name(trained, tmp_path):
         ({"svm": tmp_path / "model.skops"}, "not a skops file"),
         ({"svm": tmp_path / "more.skops"}, "PIL.Image.new"),
         ({"svm": svm, "cnn": tmp_path / "model.pt"}, "cannot load"),
-        ({"svm": make_pipeline(PCA(3), SVC()).fit(features, names)}, "PCA"),
-        ({"svm": svm, "scaler": Normalizer()}, "Normalizer"),
+        ({"svm": make_pipeline(KernelPCA(3), SVC()).fit(features, names)}, "KernelPCA"),
+        ({"svm": svm, "scaler": MinMaxScaler(clip=True).fit(features)}, "clip"),
         ({"svm": SVC().fit(features[:, :9], names)}, "does not fit the backbones"),
         ({"hkelm": {"centres": features}}, "weights, alpha"),
     ]:

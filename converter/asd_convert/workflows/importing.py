@@ -6,17 +6,18 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from asd_convert.backbones.base import sample_inputs
 from asd_convert.backbones.source import SourceModel, is_file, weights_key
 from asd_convert.errors import UsageError, WeightsError
-from asd_convert.heads import Fitted, ensemble
+from asd_convert.heads import Fitted
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.recipes.recipe_file import load_recipe
 from asd_convert.support.files import PathLike
+from asd_convert.support.lazy import LazyModule
 from asd_convert.support.outputs import check_output
 from asd_convert.support.progress import log
 from asd_convert.training.sources import load_sources
@@ -27,7 +28,13 @@ from asd_runtime.about import TrainingRecord
 from asd_runtime.arrays import Array
 from asd_runtime.errors import brief
 from asd_runtime.heads import Arrays
-from asd_runtime.heads.svm import joined
+from asd_runtime.heads.features import joined
+
+if TYPE_CHECKING:
+    from asd_convert.heads.imported import estimator, hkelm
+else:
+    estimator = LazyModule("asd_convert.heads.imported.estimator")
+    hkelm = LazyModule("asd_convert.heads.imported.hkelm")
 
 _HEAD_PARTS = ("svm", "hkelm", "scaler", "fusion")
 _FUSION = [
@@ -35,7 +42,6 @@ _FUSION = [
     for layer in ("first", "second", "local_in", "local_out", "whole_in", "whole_out")
     for part in ("weight", "bias")
 ]
-_KERNEL = ["alpha", "sigma", "offset", "degree"]
 
 
 def import_models(
@@ -79,19 +85,19 @@ def _import_parts(
     recipe: Recipe, weights: Mapping[str, Any], classes: Sequence[str] | None, offline: bool
 ) -> Checkpoint:
     _check_parts(recipe, weights)
-    scaler = _object(weights.get("scaler"))
-    original = None
+    scaler = _estimator(weights.get("scaler"))
     if "svm" in weights:
-        head, names, original = _from_svm(_object(weights["svm"]), scaler, recipe.inputs)
+        imported = estimator.estimator_head(_estimator(weights["svm"]), scaler, recipe.inputs)
     else:
-        head, names = _from_hkelm(weights["hkelm"], scaler, recipe.inputs)
+        imported = hkelm.hkelm_head(_arrays(weights["hkelm"], "HKELM", hkelm.NEEDED), scaler, recipe.inputs)
+    head = imported.head
     if "fusion" in weights:
         fusion = _arrays(weights["fusion"], "fusion", _FUSION)
         head = replace(head, arrays={f"fusion.{name}": fusion[name] for name in _FUSION} | head.arrays)
     sources = load_sources(recipe, weights, 0, offline)
-    names = class_names(classes, names, _count_classes(recipe, sources, head))
+    names = class_names(classes, imported.classes, _count_classes(recipe, sources, head))
     stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
-    return Checkpoint(recipe, names, stored, head, None, TrainingRecord(imported=True), original)
+    return Checkpoint(recipe, names, stored, head, None, TrainingRecord(imported=True), imported.original)
 
 
 def _check_parts(recipe: Recipe, weights: Mapping[str, Any]) -> None:
@@ -128,37 +134,31 @@ def _count_classes(recipe: Recipe, sources: Mapping[str, SourceModel], head: Fit
 def reference_labels(checkpoint: Checkpoint) -> Callable[[Arrays], Array]:
     """What the gate holds a bundle's labels to: the user's own objects if there are any, or else the float head."""
     head = checkpoint.head
-    if checkpoint.original:
-        import skops.io
+    original = _original(checkpoint)
 
-        try:
-            with warnings.catch_warnings(action="error", category=UserWarning):  # saved by another scikit-learn
-                model = skops.io.loads(checkpoint.original)
-            return lambda features: np.searchsorted(
-                model.classes_, model.predict(joined(head.arrays, features).astype(np.float64))
-            )
-        except Exception as error:
-            log.warning("the imported objects do not load here (%s); the gate uses their arrays instead", brief(error))
-    return lambda features: head.spec.score(head.arrays, features).labels
+    def labels(features: Arrays) -> Array:
+        if original is None:
+            return head.spec.score(head.arrays, features).labels
+        predicted = original.predict(joined(head.arrays, features).astype(np.float64))
+        return np.searchsorted(original.classes_, predicted)
+
+    return labels
 
 
-def _object(source: Any) -> Any:
-    if not is_file(source):
-        return source
-    import skops.io
-
+def _original(checkpoint: Checkpoint) -> Any:
+    if not checkpoint.original:
+        return None
+    load_original = estimator.load_original  # outside the try, so that a missing package is reported as that
     try:
-        untrusted = skops.io.get_untrusted_types(file=source)
+        with warnings.catch_warnings(action="error", category=UserWarning):  # saved by another scikit-learn
+            return load_original(checkpoint.original)
     except Exception as error:
-        raise WeightsError(
-            f"{source} is not a skops file ({brief(error)}): save it with skops.io.dump; pickles are never loaded"
-        ) from error
-    if untrusted:
-        raise WeightsError(
-            f"{source} holds {', '.join(untrusted)}, which is not supported: save only the scaler and the classifier "
-            "(of a search, its best_estimator_)"
-        )
-    return skops.io.load(source)
+        log.warning("the imported objects do not load here (%s); the gate uses their arrays instead", brief(error))
+        return None
+
+
+def _estimator(source: Any) -> Any:
+    return estimator.load_estimator(source) if is_file(source) else source
 
 
 def _arrays(source: Any, what: str, needed: list[str]) -> dict[str, Array]:
@@ -176,67 +176,3 @@ def _arrays(source: Any, what: str, needed: list[str]) -> dict[str, Array]:
             f"cannot read the {what} arrays ({brief(error)}): save plain arrays with numpy.savez"
         ) from error
     return arrays
-
-
-def _scaling(name: str, scaler: Any, width: int) -> dict[str, Array]:
-    """Any of these scalers is `(x - mean) / scale`, so its own answers for 0 and 1 give both."""
-    from sklearn import preprocessing
-
-    if scaler is None:
-        return {f"{name}.mean": np.zeros(width), f"{name}.scale": np.ones(width)}
-    kinds = (
-        preprocessing.StandardScaler,
-        preprocessing.MinMaxScaler,
-        preprocessing.MaxAbsScaler,
-        preprocessing.RobustScaler,
-    )
-    if type(scaler) not in kinds or getattr(scaler, "clip", False):
-        raise WeightsError(
-            f"{scaler!r} is not supported: use a StandardScaler, "
-            "MinMaxScaler, MaxAbsScaler or RobustScaler without clip"
-        )
-    if getattr(scaler, "n_features_in_", None) != width:
-        raise WeightsError(
-            f"the {type(scaler).__name__} is not fitted on the classifier's "
-            f"{width} features: pass the one it was trained with"
-        )
-    mean, ones = scaler.inverse_transform(np.arange(2.0)[:, None].repeat(width, 1))
-    return {f"{name}.mean": mean, f"{name}.scale": ones - mean}
-
-
-def _from_svm(model: Any, scaler: Any, inputs: list[str]) -> tuple[Fitted, list[str], bytes]:
-    import skops.io
-    from sklearn.pipeline import Pipeline, make_pipeline
-
-    from asd_convert.learn.svm_arrays import svm_head
-
-    steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    *scalers, model = [step for step in (scaler, *steps) if step not in (None, "passthrough")]
-    if len(scalers) > 1:
-        raise WeightsError(
-            f"the steps {', '.join(type(step).__name__ for step in scalers)} are not supported together: use one scaler"
-        )
-    head = svm_head(model, inputs)
-    arrays = head.arrays | _scaling("svm", scalers[0] if scalers else None, model.n_features_in_)
-    original = skops.io.dumps(make_pipeline(*scalers, model))
-    return Fitted(head.spec, arrays, head.notes), [str(name) for name in model.classes_], original
-
-
-def _from_hkelm(source: Any, scaler: Any, inputs: list[str]) -> tuple[Fitted, list[str]]:
-    from asd_convert.learn.hkelm import hkelm_arrays
-
-    given = _arrays(source, "HKELM", ["centres", "weights", *_KERNEL])
-    centres, weights = given["centres"].astype(np.float64), given["weights"].astype(np.float64)
-    if centres.ndim != 2 or weights.ndim != 2 or any(given[name].size != 1 for name in _KERNEL):
-        raise WeightsError(
-            "the HKELM needs centres [n, features], weights [n, classes] and one number for each kernel setting"
-        )
-    if given["degree"] % 1 or given["degree"] < 1 or given["sigma"] <= 0:
-        raise WeightsError(
-            "an HKELM is not supported unless its degree is a whole number from 1 and its sigma is above 0"
-        )
-    arrays = hkelm_arrays(
-        centres, weights, [given[name].item() for name in _KERNEL], unit=bool(given.get("unit_length", False))
-    )
-    arrays |= _scaling("features", scaler, centres.shape[1]) | {"vote.weights": np.ones(1)}
-    return Fitted(ensemble.spec(inputs, "hkelm", "vote"), arrays), [str(name) for name in given.get("classes", [])]
