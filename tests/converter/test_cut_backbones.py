@@ -3,9 +3,11 @@ import pytest
 
 from asd_convert import RecipeError
 from asd_convert.backbones.source import load_source
+from asd_convert.conversion.exact import exact_graph, run_file
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.workflows.checkpoint import StoredBackbone
 from asd_runtime.engines import open_network
+from tests.support import FORMATS
 
 
 def averaged(maps, grid):
@@ -39,6 +41,9 @@ def test_a_cut_gives_timms_own_intermediate_map_and_stores_only_its_weights(whol
     (maps,) = uncut.module.forward_intermediates(planes, [index], intermediates_only=True, **options)
     expected = averaged(maps.permute(0, 2, 3, 1).numpy(), grid)
     np.testing.assert_allclose(source.features(pixels), expected, atol=1e-3)
+    for file_format in FORMATS:
+        tuned = exact_graph(source, file_format, pixels)[1]
+        np.testing.assert_allclose(run_file(tuned, file_format, pixels), expected, atol=1e-2)
     stored = StoredBackbone.of(source)
     assert len(stored.content) < 0.4 * len(uncut.serialize())
     np.testing.assert_array_equal(stored.load().features(pixels), source.features(pixels))
@@ -51,7 +56,9 @@ def test_a_cut_gives_timms_own_intermediate_map_and_stores_only_its_weights(whol
 def test_every_weight_of_a_cut_network_trains(name, width):
     import torch
 
-    module = load_source(name, "random", size=64).module.train().requires_grad_()
+    source = load_source(name, "random", size=64)
+    exact_graph(source, "tflite", sample_pixels(64, 2))  # raises if the tuned route cannot read it
+    module = source.module.train().requires_grad_()
     features = module(torch.randn(2, 3, 64, 64))
     features.square().sum().backward()
     assert features.shape == (2, width)
@@ -67,6 +74,7 @@ def test_a_keras_model_is_cut_at_a_layer(tmp_path):
     pixels = sample_pixels(16, 2)
     expected = averaged(np.asarray(layers[0](pixels.astype(np.float32))), 3)
     np.testing.assert_allclose(source.features(pixels), expected, atol=1e-3)
+    np.testing.assert_allclose(run_file(exact_graph(source, "onnx", pixels)[1], "onnx", pixels), expected, atol=1e-2)
     assert len(source.arrays()) == 2
     np.testing.assert_array_equal(StoredBackbone.of(source).load().features(pixels), source.features(pixels))
     with pytest.raises(RecipeError, match="early, late"):
@@ -88,7 +96,8 @@ def test_a_wrong_cut_says_what_would_work(name, message):
         load_source(name, "random", size=64)
 
 
-@pytest.mark.parametrize("file_format", ["onnx", pytest.param("tflite", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("file_format", FORMATS)
 def test_torchs_own_exporters_take_a_cut_network(file_format):
     source = load_source("timm:test_resnet@layer1/2", "random", size=32)
     pixels = sample_pixels(32, 1)

@@ -73,7 +73,9 @@ def test_a_file_that_is_no_float_classifier_of_one_picture_is_refused(options, c
         opened(onnx_classifier(tmp_path / "model.onnx", **options))
 
 
-def test_a_ready_file_is_no_backbone(tmp_path):
+def test_a_ready_file_is_a_backbone_unless_it_ends_in_probabilities(tmp_path):
+    source = load_source("onnx:custom", onnx_classifier(tmp_path / "model.onnx", ending="Relu"))
+    assert source.features(PIXELS).shape == (3, 3)
     with pytest.raises(WeightsError, match="import classifier"):
         load_source("onnx:custom", onnx_classifier(tmp_path / "model.onnx"))
 

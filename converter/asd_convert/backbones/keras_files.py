@@ -15,6 +15,8 @@ import keras
 from asd_convert.backbones import keras2
 from asd_convert.errors import WeightsError
 
+_WRAPPERS = ("TFSMLayer", "TorchModuleWrapper")  # of another file's graph, or of a pickle
+
 
 def load_whole_model(path: Path) -> Any:
     """The model in a `.keras` or `.h5` file, or None if the file holds only weights."""
@@ -57,6 +59,8 @@ def _refuse_code(config: dict[str, Any], path: Path) -> None:
 
 def _is_known(layer: dict[str, Any]) -> bool:
     kind = layer["class_name"]
+    if kind in _WRAPPERS:
+        return False
     if kind in keras2.OWN_KINDS or hasattr(keras.layers, kind) or (layer.get("module") or "").startswith("keras."):
         return True
     return keras.saving.get_registered_object(layer.get("registered_name") or kind) is not None

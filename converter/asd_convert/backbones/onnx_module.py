@@ -83,7 +83,8 @@ def _apply(kind: str, inputs: list[Any], settings: dict[str, Any]) -> Any:
             gain, shift, mean, variance = inputs[1:]
             return functional.batch_norm(x, mean, variance, gain, shift, eps=settings.get("epsilon", 1e-5))
         case "LayerNormalization" if settings.get("axis", -1) in (-1, x.ndim - 1):
-            return functional.layer_norm(x, x.shape[-1:], *inputs[1:], eps=settings.get("epsilon", 1e-5))
+            shift = inputs[2] if len(inputs) > 2 else None
+            return functional.layer_norm(x, x.shape[-1:], inputs[1], shift, settings.get("epsilon", 1e-5))
         case "Gemm" if not settings.get("transA") and settings.get("alpha", 1) == settings.get("beta", 1) == 1:
             return functional.linear(x, inputs[1] if settings.get("transB") else inputs[1].T, *inputs[2:])
         case "Clip":

@@ -1,4 +1,4 @@
-"""A classifier that is already a float .onnx or .tflite file. Its features are its logits.
+"""A model that is already a float .onnx or .tflite file. A classifier's features are its logits.
 
 The file is kept whole but for a last softmax or sigmoid, which the head applies instead.
 """
@@ -14,6 +14,7 @@ import numpy as np
 
 from asd_convert.backbones.base import LastLayer, Request, SourceModel, sample_inputs
 from asd_convert.backbones.normalisation import NORMALISATIONS
+from asd_convert.backbones.weights import is_file
 from asd_convert.errors import WeightsError
 from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
@@ -57,10 +58,8 @@ class ReadyModel(SourceModel):
     input: Input
 
     def __init__(self, request: Request) -> None:
-        if not (request.classifier or request.stored):
-            raise WeightsError(
-                f"{request.name} is a whole classifier, not a backbone: use import classifier --weights model=FILE"
-            )
+        if not is_file(request.weights):
+            raise WeightsError(f"{request.name} has no weights of its own: give its file with --weights")
         self.input = self._parse(Path(request.weights))
         shape = request.fixed_shape((self.input.height, self.input.width))
         # No file says how its input was normalised. Its layout tells the framework, and so the custom.
@@ -70,6 +69,13 @@ class ReadyModel(SourceModel):
             self.content = Path(request.weights).read_bytes()
             return
         self.content, squash = self._up_to_logits()
+        if not request.classifier:
+            if squash:
+                raise WeightsError(
+                    f"{request.weights} ends in a {squash}, so it is no backbone: export it without its classifier, "
+                    "or use import classifier --weights model=FILE"
+                )
+            return
         logits = self.features(sample_inputs(shape))
         _check_logits(logits, squash)
         self.info = replace(self.info, logits=logits.shape[1])
@@ -106,7 +112,7 @@ class ReadyModel(SourceModel):
 def _check_outputs(shapes: list[Sides]) -> None:
     if len(shapes) != 1 or sum(side not in (None, 1) for side in shapes[0]) > 1:
         raise WeightsError(
-            f"the model returns {' and '.join(map(str, shapes))}: export it with one output, a score for each class"
+            f"the model returns {' and '.join(map(str, shapes))}: export it with one output, a vector for each picture"
         )
 
 

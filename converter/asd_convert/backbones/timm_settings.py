@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import timm
-import timm.data
+from timm.data.config import resolve_data_config
 
 from asd_convert.backbones.torch_files import Saved
 from asd_convert.backbones.weights import is_file
@@ -42,7 +42,7 @@ def recorded_by_timm(weights: Any) -> Recorded | None:
     if not isinstance(model, str) or not timm.is_model(model):
         return None
     published = timm.get_pretrained_cfg(model)
-    transform = timm.data.resolve_data_config(arguments, published.to_dict() if published else {})
+    transform = resolve_data_config(arguments, published.to_dict() if published else {})
     channels, height, width = transform["input_size"]
     crop: dict[str, int | float | str] = {"crop.size": height, "crop.width": 0 if width == height else width}
     if transform["interpolation"] in _INTERPOLATIONS:

@@ -19,9 +19,10 @@ from asd_convert.errors import WeightsError
 State = dict[str, torch.Tensor]
 EXPORT_REMEDY = "export it with torch.onnx.export, and give that file"
 _USUAL_KEYS = ("state_dict", "model")  # of the weights in a training checkpoint
+_LOSSES = ("loss", "criterion")  # a Lightning module saves its loss's class weights beside the network
 
 # Plain data that training scripts save beside the weights. numpy 1 had its makers under another module's name.
-_NUMPY_MAKERS = [np.float64().__reduce__()[0], np.zeros(0).__reduce__()[0]]
+_NUMPY_MAKERS: list[Any] = [np.float64().__reduce__()[0], np.zeros(0).__reduce__()[0]]
 _NUMBER_TYPES = np.typecodes["AllInteger"] + np.typecodes["Float"] + "?U"
 _PLAIN_DATA: list[Any] = [
     argparse.Namespace,
@@ -72,7 +73,7 @@ class Saved:
         state = clean_state_dict(self.content[holders[0]] if holders else self.content)
         prefix = min((key.removesuffix(first) for key in state if key.endswith(first)), key=len, default="")
         inside = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-        beside = {key: value for key, value in state.items() if not key.startswith(prefix)}
+        beside = {key: value for key, value in state.items() if not key.startswith((prefix, *_LOSSES))}
         return inside, beside
 
 
