@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-EPOCHS = 2
+EPOCHS = 3
 PREPARE = transforms.Compose(
     [
         transforms.Resize((96, 96)),
@@ -33,6 +33,7 @@ def main(train: Path, test: Path, output: Path) -> None:
     photos = ImageFolder(train, transforms.Compose([transforms.RandomHorizontalFlip(), PREPARE]))
     batches = DataLoader(photos, 32, shuffle=True, drop_last=True)
     model = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True, num_classes=len(photos.classes))
+    model.classifier = torch.nn.Linear(1280, len(photos.classes))  # timm's own starts too large for few classes
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=EPOCHS * len(batches))
     for _ in range(EPOCHS):
