@@ -21,6 +21,7 @@ _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _LABELLED = (0, 200, 90)
 _UNLABELLED = (255, 180, 0)
+_CODEC = "libx264"
 _TICKS_PER_SECOND = 1000
 
 
@@ -83,6 +84,8 @@ class VideoWriter:
             raise AsdError(f"{target} is not the name of a video: end it in one of {', '.join(_VIDEO_SUFFIXES)}")
         _refuse_input(target, [source] if source else [])
         self._av = import_av()
+        if _CODEC not in self._av.codecs_available:
+            raise AsdError("this PyAV cannot write H.264 video: pip install --upgrade av")
         self._target = os.path.abspath(target)
         self._stream: Any = None
         self._start = 0.0
@@ -112,7 +115,7 @@ class VideoWriter:
     def _open(self, size: tuple[int, int], start: float) -> None:
         Path(self._target).parent.mkdir(parents=True, exist_ok=True)
         self._container = self._av.open(self._target, "w")
-        self._stream = self._container.add_stream("libx264", rate=30, options={"preset": "ultrafast"})
+        self._stream = self._container.add_stream(_CODEC, rate=30, options={"preset": "ultrafast"})
         self._stream.width, self._stream.height = (side + side % 2 for side in size)  # H.264 needs even sides
         self._stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
         self._start = start
