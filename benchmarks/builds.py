@@ -16,6 +16,7 @@ from typing import Any
 import asd_runtime
 from asd_convert.data.dataset import read_samples
 from asd_runtime.about import GateReport
+from asd_runtime.faces import FaceSettings
 from asd_runtime.threads import usable_cores
 from benchmarks import photos
 from benchmarks.answers import Accuracy, Answer, Answers, judge
@@ -25,6 +26,7 @@ RECIPES = ("compact", "aff-svm-lite", "edlm-lite", "dual-stream-lite", "aff-svm"
 FORMATS = ("tflite", "onnx")
 FEW_PHOTOS = 200
 MANY_PHOTOS = 2536  # the size of the papers' training set
+SMALLEST_FACES = (FaceSettings().smallest, 0.1)  # the default, and a setting for faces that are near
 FOLDS_STEP = "ours/compact-london"
 _SETTINGS = {"aff-svm": ["--set", "cnn=mobilenetv2"]}  # NASNetMobile's pretrained weights are not always in reach
 
@@ -105,6 +107,24 @@ class Build:
         frame.write_bytes(photos.frames(photos.USUAL_SIZE, 1)[0])
         report = _run("asd_runtime.cli", "bench", self.bundle, frame, "--threads=1", "--runs=20")
         return round(report["peak_memory_mib"] * 2**20)
+
+
+@dataclass(frozen=True)
+class SingleFile:
+    """`compact`'s whole pipeline as one graph."""
+
+    file_format: str
+
+    @property
+    def step(self) -> str:
+        return f"ours/compact-single-{self.file_format}"
+
+    @property
+    def path(self) -> Path:
+        return WORK / self.step / f"model.{self.file_format}"
+
+    def prepare(self) -> None:
+        _asd_convert(Build("compact").step, "build", "compact", "--data", photos.folder_of("train"), "-o", self.path)
 
 
 def prepared_builds() -> list[Build]:

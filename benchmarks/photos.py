@@ -18,6 +18,8 @@ from benchmarks.work import named_path
 USUAL_SIZE = "640 x 480"
 SIZES = {USUAL_SIZE: (640, 480), "320 x 240": (320, 240), "12 MP": (4000, 3000)}
 CLIP_FRAMES = 30
+_PAN_PIXELS = 3  # in each frame of a moving clip
+_ROLL_DEGREES = 0.5
 _SENSOR_NOISE = 2.0  # without it, an enlarged photo makes a smaller and quicker JPEG than a camera does
 
 
@@ -65,24 +67,28 @@ def frames(size: str, count: int) -> list[bytes]:
     return [as_jpeg(_frame(photo, size, seed), 90) for seed, photo in enumerate(labelled("test")[:count])]
 
 
-def empty_frames() -> list[bytes]:
-    """The landscape alone, and its mirror image."""
-    scene = noisy(_landscape(USUAL_SIZE), _SENSOR_NOISE, np.random.default_rng(0))
-    return [as_jpeg(scene, 90), as_jpeg(ImageOps.mirror(scene), 90)]
+def empty_frames() -> dict[str, bytes]:
+    """JPEGs without a face."""
+    scenes = {"plain": Image.new("RGB", SIZES[USUAL_SIZE], "grey"), "cluttered": _landscape(USUAL_SIZE)}
+    return {name: as_jpeg(noisy(scene, _SENSOR_NOISE, np.random.default_rng(0)), 90) for name, scene in scenes.items()}
 
 
-def clips(count: int) -> list[list[Array]]:
-    """Decoded video: in each clip, a test photo moves by two pixels a frame."""
+def clips(count: int, *, moving: bool) -> list[list[Array]]:
+    """Decoded video, a clip for each test photo. Every frame has noise of its own."""
     return [
-        [np.asarray(_frame(photo, USUAL_SIZE, number, 2 * number - CLIP_FRAMES)) for number in range(CLIP_FRAMES)]
+        [
+            np.asarray(_frame(photo, USUAL_SIZE, number, steps=number - CLIP_FRAMES // 2 if moving else 0))
+            for number in range(CLIP_FRAMES)
+        ]
         for photo in labelled("test")[:count]
     ]
 
 
-def _frame(photo: Labelled, size: str, seed: int, shift: int = 0) -> Image.Image:
+def _frame(photo: Labelled, size: str, seed: int, steps: int = 0) -> Image.Image:
+    """`steps` is how many frames of panning and rolling the photo is away from the centre."""
     frame = _landscape(size).copy()
-    portrait = ImageOps.contain(photo.image(), frame.size)
-    left = (frame.width - portrait.width) // 2 + shift
+    portrait = ImageOps.contain(photo.image(), frame.size).rotate(steps * _ROLL_DEGREES, Image.Resampling.BILINEAR)
+    left = (frame.width - portrait.width) // 2 + steps * _PAN_PIXELS
     top = (frame.height - portrait.height) // 2
     frame.paste(portrait, (left, top))
     return noisy(frame, _SENSOR_NOISE, np.random.default_rng(seed))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from asd_convert.support.lazy import LazyModule
 from benchmarks import backbones, builds, crops, mediapipe_stage, peers, search
 from benchmarks.backbones import Backbone
-from benchmarks.builds import Build
+from benchmarks.builds import Build, SingleFile
 from benchmarks.work import finish
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def all_steps() -> list[Step]:
         *(_build(Build(recipe)) for recipe in lite),
         _build(Build("compact", photos=builds.FEW_PHOTOS)),
         Step(builds.FOLDS_STEP, builds.prepare_folds),
+        *(Step(own.step, own.prepare, (Build("compact").step,)) for own in map(SingleFile, builds.FORMATS)),
         *(_build(Build(recipe)) for recipe in reversed(published)),
         *(_ours(backbone, file_format) for backbone in backbones.PRETRAINED for file_format in builds.FORMATS),
         *(_build(Build(recipe, "onnx")) for recipe in (*lite, *published)),

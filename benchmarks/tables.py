@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import statistics
 from collections.abc import Callable, Iterator
 
@@ -118,30 +119,46 @@ def gates(results: Results) -> Rows:
 
 @table
 def face_stages(results: Results) -> Rows:
-    times = results.timing("frames_without_a_face").ms
-    for recipe, built in results.recipes.items():
+    for (recipe, built), smallest in itertools.product(results.recipes.items(), builds.SMALLEST_FACES):
+        times = results.timing(f"frames_without_a_face[{smallest}]").ms
         name = Build(recipe).name
-        if f"{name}, none" in times:
+        if whole := times.get(f"{name}, face"):
+            is_default = smallest == builds.SMALLEST_FACES[0]
+            empty = {scene: times[f"{name}, {scene}"] for scene in ("plain", "cluttered")}
             yield {
-                "stage": f"`{built.face_stage}`",
-                "in": f"`{recipe}`",
-                "finds the one face": f"{built.answers.labelled:.2%}",
-                "frame without a face, ms": _ms(times[f"{name}, none"]),
-                "against a whole result": f"{times[f'{name}, none'] / times[f'{name}, face']:.2f}x",
-            }
+                "stage": f"`{built.face_stage}`, in `{recipe}`",
+                "`face.smallest`": str(smallest),
+                "finds the one face": f"{built.answers.labelled:.2%}" if is_default else _MISSING,
+            } | {f"{scene} frame": f"{_ms(ms)} ({ms / whole:.2f}x)" for scene, ms in empty.items()}
 
 
 @table
 def video(results: Results) -> Rows:
-    times = results.timing("video").ms
-    for build in (Build("compact", file_format) for file_format in FORMATS):
-        if track := times.get(f"{build.name}, track"):
-            predict = times[f"{build.name}, predict"]
+    for motion, file_format in itertools.product(("moving", "still"), FORMATS):
+        times = results.timing(f"video[{motion}]").ms
+        name = Build("compact", file_format).name
+        if track := times.get(f"{name}, track"):
+            predict = times[f"{name}, predict"]
             yield {
-                "format": build.file_format,
+                "face": motion,
+                "format": file_format,
                 "`predict`, ms": _ms(predict / photos.CLIP_FRAMES),
                 "`track`, ms": _ms(track / photos.CLIP_FRAMES),
                 "ratio": f"{predict / track:.2f}x",
+            }
+
+
+@table
+def single_files(results: Results) -> Rows:
+    times = results.timing("single_files").ms
+    for single in map(builds.SingleFile, FORMATS):
+        name = Build("compact", single.file_format).name
+        if own := times.get(f"{name}, one file"):
+            yield {
+                "format": single.file_format,
+                "file, MB": _megabytes(single.path.stat().st_size),
+                "ms": _ms(own),
+                "its time against `predict`'s": f"{own / times[f'{name}, predict']:.2f}x",
             }
 
 
