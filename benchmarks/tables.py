@@ -163,6 +163,17 @@ def single_files(results: Results) -> Rows:
 
 
 @table
+def browser(results: Results) -> Rows:
+    times = results.timing("browser").ms
+    for name, ms in times.items():
+        yield {
+            "contender": name,
+            "ms": _ms(ms),
+            "speed against MediaPipe Tasks": f"{times['MediaPipe Tasks'] / ms:.2f}x",
+        }
+
+
+@table
 def backbone_routes(results: Results) -> Rows:
     for backbone in backbones.ALL:
         if row := _backbone_row(backbone, results.timing(f"backbone[{backbone.key}]").ms):
