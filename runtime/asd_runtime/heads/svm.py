@@ -16,8 +16,7 @@ from asd_runtime.heads.base import (
     standardised,
     whole_power,
 )
-from asd_runtime.heads.features import joined as joined
-from asd_runtime.heads.features import transformed
+from asd_runtime.heads.features import joined, transformed
 
 
 def score(arrays: Arrays, inputs: Arrays, options: Options) -> Verdict:

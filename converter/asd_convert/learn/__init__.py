@@ -1,1 +1,0 @@
-"""Old names, until their users have moved to `asd_convert.heads`."""

@@ -1,3 +1,0 @@
-from asd_convert.heads.svm.fusion import Fusion
-
-__all__ = ["Fusion"]
