@@ -27,14 +27,13 @@ _BYTES_AT_A_TIME = 128 << 20  # of frames
 
 
 def as_input(source: PhotoFile, file: SingleFile) -> Array:
-    """A photo, letterboxed to the file's input. It is stretched where the model takes whole photos that way."""
+    """A photo at the size of the file's input, fitted as its interface asks."""
     size = (file.interface.width, file.interface.height)
     photo = Photo(source)
     image, _ = photo.detail(min(photo.size[0] / size[0], photo.size[1] / size[1]))
-    crop = file.manifest.crop
-    if file.manifest.face.stage == "none" and crop.shape == "stretch" and not crop.centre:
+    if file.interface.fit == "stretch":
         return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
-    if file.manifest.face.stage == "none" and crop.centre:
+    if file.interface.fit == "cover":
         return np.asarray(ImageOps.fit(image, size, Image.Resampling.BILINEAR))
     scale = min(size[0] / image.width, size[1] / image.height)
     width, height = (max(round(side * scale), 1) for side in image.size)

@@ -24,7 +24,7 @@ def interface_section(file: SingleFile) -> Section:
         (INPUT, f"uint8 [1, {interface.height}, {interface.width}, 3]", picture),
         ("scores", f"float32 [1, {len(classes)}]", ", ".join(classes)),
     ]
-    notes = []
+    notes = [f"Bring pictures of another shape to that size by: {interface.fit}."]
     if interface.input == "frame":
         rows += [
             ("status", "int32 [1]", ", ".join(f"{number} {name}" for number, name in enumerate(STATUSES))),

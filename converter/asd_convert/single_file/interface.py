@@ -16,3 +16,4 @@ class Interface:
     height: int
     smallest_face: float | None  # as a share of the frame's shorter side; None if nothing is searched for
     min_confidence: float
+    fit: str = "letterbox"  # how a picture of another shape should become the input; or "stretch", or "cover"

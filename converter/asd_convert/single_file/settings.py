@@ -10,6 +10,7 @@ from asd_convert.errors import UsageError
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.single_file.interface import Interface
 from asd_convert.support.files import PathLike
+from asd_runtime.crop import Crop
 from asd_runtime.engines import FORMATS
 from asd_runtime.faces import FaceSettings
 
@@ -56,7 +57,7 @@ def choose_interface(recipe: Recipe, options: ExportOptions, output: PathLike) -
     min_confidence = options.min_confidence or 0.0
     if not 0 <= min_confidence <= 1:
         raise UsageError("min-confidence is a score from 0 to 1, such as 0.8")
-    return Interface("frame", width, height, _smallest_face(recipe.face, options), min_confidence)
+    return Interface("frame", width, height, _smallest_face(recipe.face, options), min_confidence, _fit(recipe))
 
 
 def _face_interface(recipe: Recipe, options: ExportOptions) -> Interface:
@@ -67,7 +68,7 @@ def _face_interface(recipe: Recipe, options: ExportOptions) -> Interface:
             f"the head of {recipe.name} reads landmarks, which a cropped face does not bring: drop --input face"
         )
     width, height = recipe.crop.pixels
-    return Interface("face", width, height, smallest_face=None, min_confidence=0.0)
+    return Interface("face", width, height, smallest_face=None, min_confidence=0.0, fit=_crop_fit(recipe.crop))
 
 
 def _smallest_face(face: FaceSettings, options: ExportOptions) -> float | None:
@@ -81,6 +82,17 @@ def _smallest_face(face: FaceSettings, options: ExportOptions) -> float | None:
     if not low <= options.smallest_face <= high:
         raise UsageError(f"smallest-face is a share of the frame's shorter side, from {low} to {high}")
     return options.smallest_face
+
+
+def _fit(recipe: Recipe) -> str:
+    """Without a face stage, black bars would become part of the crop."""
+    return _crop_fit(recipe.crop) if recipe.face.stage == "none" else "letterbox"
+
+
+def _crop_fit(crop: Crop) -> str:
+    if crop.shape == "letterbox":
+        return "letterbox"
+    return "cover" if crop.centre or crop.shape == "aligned" else "stretch"
 
 
 def _given(options: ExportOptions, names: tuple[str, ...]) -> str:

@@ -28,6 +28,8 @@ _RENAMED = {
 }
 _REDUCTIONS = {"sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 _HALF_PIXEL_RESIZE = 3  # the operator's version
+# Engines before this version of FULLY_CONNECTED compute such layers wrongly. Saying so makes them refuse the file.
+_PER_CHANNEL_DYNAMIC = 12
 _NO_TENSOR = -1
 
 
@@ -79,7 +81,12 @@ class _Builder(TfliteBuilder):
 
         for operator in body.operators:
             name = flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex)
-            operator.opcodeIndex = self._opcode(name, model.operatorCodes[operator.opcodeIndex].version)
+            version = model.operatorCodes[operator.opcodeIndex].version
+            if name == "FULLY_CONNECTED" and _is_per_channel_dynamic(
+                *(body.tensors[own] for own in operator.inputs[:2])
+            ):
+                version = max(version, _PER_CHANNEL_DYNAMIC)
+            operator.opcodeIndex = self._opcode(name, version)
             operator.inputs = [copied(index) for index in operator.inputs]
             operator.outputs = [copied(index) for index in operator.outputs]
             self._body.operators.append(operator)
@@ -99,6 +106,11 @@ class _Builder(TfliteBuilder):
         if content not in self._buffers:
             self._buffers[content] = super()._buffer(content)
         return self._buffers[content]
+
+
+def _is_per_channel_dynamic(source: schema.TensorT, weights: schema.TensorT) -> bool:
+    is_dynamic = (source.type, weights.type) == (schema.TensorType.FLOAT32, schema.TensorType.INT8)
+    return is_dynamic and len(weights.quantization.scale) > 1
 
 
 class TfliteLowering(Lowering):
