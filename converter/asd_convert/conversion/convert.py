@@ -138,7 +138,16 @@ class _Conversion:
         int8_scores = self.target.int8_scores and not is_onnx
         quantizer = Quantizer(graph, self.pictures.calibration, limit_pairs=is_onnx, int8_scores=int8_scores)
         per_token = per_token_layers(graph) if is_onnx else graph.by_name().keys()
-        found = search(quantizer, self.pictures.search, self.expected, per_token, budget, self.write, self.features)
+        found = search(
+            quantizer,
+            self.pictures.search,
+            self.expected,
+            per_token,
+            budget,
+            self.write,
+            self.features,
+            weight_only=self.target.per_channel_dynamic,
+        )
         if found.float_layers:
             message = "  plain INT8 would give about %.3f, so %d layers stay in float"
             log.info(message, found.plain_error, len(found.float_layers))

@@ -8,19 +8,21 @@ outliers over all channels with a cosine transform, as QuaRot (Ashkboos et al., 
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dct
 
-from asd_convert.graph.ir import Graph, Node
-from asd_convert.graph.passes.channels import find_channel_groups
+from asd_convert.graph.ir import INPUT, Graph, Node
 from asd_convert.quantize.sensitivity import backpropagate
 from asd_runtime.arrays import Array
 
 _SHRINKAGE = 0.3  # towards equal directions, since other photos vary in other ways
+_SHIELDS_SHARE = 0.025  # of the graph's multiply-adds, for one stream
 
 
 @dataclass
@@ -42,6 +44,7 @@ class _Sums:
 def rebase_bottlenecks(graph: Graph, images: Array) -> tuple[Graph, set[str]]:
     """The rewritten graph, and the tensors that changed."""
     graph = graph.copy()
+    _shield_other_readers(graph)
     streams = _streams(graph)
     names = {node.name for stream in streams for node in stream}
     if not names:
@@ -68,23 +71,52 @@ def rebase_bottlenecks(graph: Graph, images: Array) -> tuple[Graph, set[str]]:
     return graph, names
 
 
-def _streams(graph: Graph) -> list[list[Node]]:
-    """Groups of tensors, joined by sums, that only convolutions write and only pointwise ones read."""
-    groups = find_channel_groups(graph, through_depthwise=False)
-    readers = graph.consumers()
-    coupled = defaultdict(list)
+def _sums_of_convolutions(graph: Graph) -> list[list[Node]]:
+    """Groups of tensors, joined by sums, that only convolutions write, with no activation."""
+    joined = DisjointSet([INPUT, *graph.by_name()])
     for node in graph.nodes:
-        coupled[groups.of[node.name][0]].append(node)
+        for name in node.inputs if node.op == "add" else ():
+            joined.merge(node.name, name)
+    groups = defaultdict(list)
+    for node in graph.nodes:
+        if not joined.connected(node.name, INPUT):
+            groups[joined[node.name]].append(node)
+    shapes = graph.shapes()
 
-    def reads_plainly(reader: Node) -> bool:
-        return reader.op == "add" or (reader.op == "conv" and reader.is_pointwise)
+    def is_linear(nodes: list[Node]) -> bool:
+        alike = len({shapes[node.name] for node in nodes}) == 1
+        return alike and all(node.op in ("conv", "add") and not node.activation for node in nodes)
 
-    def is_linear(node: Node) -> bool:
-        if node.op not in ("conv", "add") or node.activation or node.name in graph.outputs:
-            return False
-        return not groups.fixed[groups.of[node.name]].any() and all(map(reads_plainly, readers[node.name]))
+    return [nodes for nodes in groups.values() if is_linear(nodes) and not any(n.name in graph.outputs for n in nodes)]
 
-    return [nodes for nodes in coupled.values() if all(map(is_linear, nodes))]
+
+def _other_readers(node: Node, readers: dict[str, list[Node]]) -> list[Node]:
+    """Those that cannot undo a mix."""
+    return [own for own in readers[node.name] if own.op != "add" and not (own.op == "conv" and own.is_pointwise)]
+
+
+def _streams(graph: Graph) -> list[list[Node]]:
+    readers = graph.consumers()
+    groups = _sums_of_convolutions(graph)
+    return [nodes for nodes in groups if not any(_other_readers(node, readers) for node in nodes)]
+
+
+def _shield_other_readers(graph: Graph) -> None:
+    """Where a long stream has a few other readers, put a 1 x 1 convolution before those to undo the mix, if cheap."""
+    readers = graph.consumers()
+    shapes = graph.shapes()
+    affordable = _SHIELDS_SHARE * sum(graph.multiply_adds().values())
+    for nodes in _sums_of_convolutions(graph):
+        exposed = [node for node in nodes if _other_readers(node, readers)]
+        shape = shapes[nodes[0].name]
+        sums = sum(node.op == "add" for node in nodes)
+        if sums <= len(exposed) or len(exposed) * math.prod(shape) * shape[-1] > affordable:
+            continue
+        for node in exposed:
+            others = _other_readers(node, readers)
+            shield = graph.add("conv", node.name, before=others[0], weight=np.eye(shape[-1])[:, None, None])
+            for reader in others:
+                reader.inputs = [shield if name == node.name else name for name in reader.inputs]
 
 
 def _measure(graph: Graph, names: set[str], images: Array) -> dict[str, _Sums]:

@@ -43,8 +43,8 @@ class Equalizer:
         self._multiply_adds = max(sum(graph.multiply_adds().values()), 1)
         self._balanced: dict[tuple[str, ...], Array] = {}
 
-    def gains(self, static: Set[str], eight_bit: Set[str]) -> dict[str, Array]:
-        """By tensor, given the nodes that are static INT8 and the tensors that are 8-bit."""
+    def gains(self, eight_bit: Set[str]) -> dict[str, Array]:
+        """By tensor, given the tensors that are 8-bit."""
         groups = self._groups
         bound = np.zeros(len(groups.fixed))  # by group: the value that is stretched to the full range
         for name in eight_bit:
@@ -54,7 +54,7 @@ class Equalizer:
         for family in self._families:
             rounded = tuple(node.name for node in family if node.name in eight_bit and node.name in self._sensitivity)
             gated = [node for node in family if isinstance(operator_of(node), SelfGated)]
-            if len(rounded) < 2 or not static >= {node.name for node in gated}:
+            if len(rounded) < (1 if gated else 2):
                 continue
             own = groups.of[rounded[0]]
             bound[own] = self._balance(rounded)

@@ -15,11 +15,12 @@ from asd_convert.graph.scheme import Int8Weights, Quantization, Scheme, ScoreQua
 from asd_convert.quantize.attention import balance_attention
 from asd_convert.quantize.bottlenecks import rebase_bottlenecks
 from asd_convert.quantize.equalization import Equalizer
-from asd_convert.quantize.excitation import stretch_gates
+from asd_convert.quantize.pixels import restore_pixels
 from asd_convert.quantize.ranges import widen
 from asd_convert.quantize.rounding import round_weights
 from asd_convert.quantize.sensitivity import channel_sensitivity
 from asd_convert.quantize.statistics import gather
+from asd_convert.quantize.vectors import condition_vectors
 from asd_convert.support.files import sha256
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
@@ -45,31 +46,33 @@ class Quantizer:
         self._attention: dict[str, ScoreQuantization] = {}
         if int8_scores:
             graph, self._attention = balance_attention(graph, calibration)
-        graph, rebased = rebase_bottlenecks(stretch_gates(graph, calibration), calibration)
+        graph, rebased = rebase_bottlenecks(condition_vectors(graph, calibration), calibration)
         self.graph = graph
         self.candidates = frozenset(_candidates(graph) | self._attention.keys())
         self._limit_pairs = limit_pairs
         self._statistics = gather(graph, calibration)
         sensitivity = channel_sensitivity(graph, calibration)
+        restore_pixels(graph, self._statistics, sensitivity)
         self._ranges = widen(graph, self._statistics.ranges, sensitivity, rebased)
         self._equalizer = Equalizer(graph, self._ranges, sensitivity)
         self._rounded: dict[tuple[str, str], Int8Weights] = {}
 
-    def quantize(self, chosen: Set[str]) -> tuple[Graph, Scheme]:
-        """The rescaled graph, and its scheme with the `chosen` candidates in INT8."""
+    def quantize(self, chosen: Set[str], weight_only: Set[str] = frozenset()) -> tuple[Graph, Scheme]:
+        """The rescaled graph, and its scheme with the `chosen` candidates in INT8, and INT8 `weight_only` layers."""
         static = [node for node in self.graph.nodes if node.name in chosen and operator_of(node).int8.is_static]
         static_names = frozenset(node.name for node in static)
         eight_bit = static_names.union(*(node.inputs for node in static))
-        gains = self._equalizer.gains(static_names, eight_bit)
+        gains = self._equalizer.gains(eight_bit)
         graph = rescale(self.graph, gains)
         tensors = self._tensors(static, eight_bit, gains)
-        layers = [node for node in graph.nodes if node.name in chosen and operator_of(node).has_filters]
+        rounded = {*chosen, *weight_only}
+        layers = [node for node in graph.nodes if node.name in rounded and operator_of(node).has_filters]
         weights = {}
         for node in progress(layers, "rounding"):
             smallest = _smallest_scales(node, tensors if node.name in static_names else None)
             weights[node.name] = self._round(node, gains[node.inputs[0]], smallest)
         attention = {name: own for name, own in self._attention.items() if name in chosen}
-        return graph, Scheme(static=static_names, tensors=tensors, weights=weights, attention=attention)
+        return graph, Scheme(static_names, tensors, weights, frozenset(weight_only), attention)
 
     def _tensors(self, static: list[Node], eight_bit: Set[str], gains: dict[str, Array]) -> dict[str, Quantization]:
         sharing = {name: frozenset([name]) for name in eight_bit}  # the tensors that must have one scale

@@ -15,7 +15,7 @@ import numpy as np
 from asd_convert.graph.ir import INPUT, Graph, Node
 from asd_convert.graph.node import positions
 from asd_convert.graph.operators import operator_of
-from asd_convert.graph.operators.activations import Curve
+from asd_convert.graph.operators.activations import Curve, SelfGated
 from asd_convert.graph.operators.base import Int8
 from asd_convert.graph.operators.clamps import find_clamp
 from asd_runtime.arrays import Array
@@ -23,6 +23,8 @@ from asd_runtime.arrays import Array
 _SMALL_MAP = 49  # positions
 _HEADROOM = 1.1
 _SPIKES_CLIPPED = 0.75
+_GATED_HEADROOM = 1.7  # of small maps: behind SiLU and its like, an unusual photo drives them that much further
+_ROOM_BELOW = 2.0  # times the lowest value seen: a tensor that barely dips below zero wastes no range there
 _NOISE_FOR_ROOM = 1.5  # extra rounding noise accepted, against a typical tensor's at the ranges that were seen
 
 
@@ -43,9 +45,10 @@ def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], r
     shapes = graph.shapes()
     readers = graph.consumers()
     limits = {node.name: _limits(node, readers[node.name]) for node in graph.nodes}
-    ranges = seen | {name: seen[name].clip(*limits[name]) for name in limits}
+    ranges = seen | {name: seen[name].clip(*limits[name]) for name in sensitivity}
     noise = {name: float(own @ magnitude(ranges[name]) ** 2) for name, own in sensitivity.items()}
     typical_noise = float(np.median([*noise.values()] or [0]))
+    is_gated = any(isinstance(operator_of(node), SelfGated) for node in graph.nodes)
     for node in graph.nodes:
         name = node.name
         operator = operator_of(node)
@@ -57,9 +60,12 @@ def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], r
         elif name in sensitivity:
             risk = min(_SMALL_MAP / positions(shapes[name]), 1)
             allowance = _NOISE_FOR_ROOM * min(noise[name], typical_noise)
-            bound = _bound(node, magnitude(ranges[name]), sensitivity[name], allowance, risk, name in rebased)
-            is_signed = seen[name].min() < 0
-            ranges[name] = np.stack([-bound * is_signed, bound]).clip(*limits[name])
+            expected = magnitude(ranges[name])
+            if is_gated and positions(shapes[node.inputs[0]]) > 1:
+                expected = expected * _GATED_HEADROOM ** math.sqrt(risk)
+            bound = _bound(node, expected, sensitivity[name], allowance, risk, name in rebased)
+            below = np.minimum(bound, _ROOM_BELOW * max(-seen[name].min(), 0))
+            ranges[name] = np.stack([-below, bound]).clip(*limits[name])
     return ranges
 
 

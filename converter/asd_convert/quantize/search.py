@@ -15,13 +15,15 @@ from asd_convert.quantize.budget import Budget
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
-from asd_convert.quantize.sensitivity import measure_sensitivity
+from asd_convert.quantize.sensitivity import Sensitivity, measure_sensitivity
 from asd_convert.support.progress import log
 from asd_runtime.arrays import Array
 
 _ROUNDS = 5
 _DRIFT_TRUSTED = 0.75  # part of what few photos show is chance
 _LAYERS_REPORTED = 20
+_STORAGE_ERROR = 0.3  # times a plan's own error; in quadrature, that adds under 5%
+_SMALL_LAYER = 16_384  # weights
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def search(
     budget: Budget,
     write: Callable[[Graph, Scheme], bytes],
     run: Callable[[bytes], Array],
+    *,
+    weight_only: bool,
 ) -> Outcome:
     """The fastest file within the budget.
 
@@ -60,6 +64,7 @@ def search(
         budget: How much error to accept.
         write: Makes a file.
         run: Gives a file's features of `images`, on the real engine.
+        weight_only: Whether the engine can load INT8 weights into layers that compute in float.
     """
     graph = quantizer.graph
     variance = max(float(features.astype(np.float64).var(0).sum()), 1e-60)
@@ -67,7 +72,8 @@ def search(
     ladder = plans(graph, quantizer.candidates, sensitivity)
 
     def attempt(plan: Plan) -> tuple[bytes, float]:
-        rescaled, scheme = quantizer.quantize(plan.int8)
+        stored = _worth_storing(graph, plan, sensitivity) if weight_only else set()
+        rescaled, scheme = quantizer.quantize(plan.int8, stored)
         found = run(write(rescaled, scheme))
         if not _gives_probabilities(graph):
             # Bias correction: rounding noise passes through ReLUs, and so leaves a steady drift.
@@ -90,6 +96,19 @@ def search(
         float_layers=[name for name in layers if name not in plan.int8],
         layers=[LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
     )
+
+
+def _worth_storing(graph: Graph, plan: Plan, sensitivity: Sensitivity) -> set[str]:
+    """The float layers whose weights to store in INT8: most bytes for least error first."""
+    layers = [node for node in graph.nodes if operator_of(node).has_filters and node.name not in plan.int8]
+    large = [node for node in layers if node.weight.size > _SMALL_LAYER and node.name in sensitivity.layers]
+    allowance = (_STORAGE_ERROR * plan.error) ** 2
+    stored = set()
+    for node in sorted(large, key=lambda node: sensitivity.layers[node.name] / node.weight.size):
+        allowance -= sensitivity.layers[node.name]
+        if allowance > 0:
+            stored.add(node.name)
+    return stored
 
 
 def _gives_probabilities(graph: Graph) -> bool:

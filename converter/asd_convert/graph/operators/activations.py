@@ -164,6 +164,7 @@ class HardSigmoid(Gate):
     """`x / 6 + 1 / 2`, clipped. In INT8 that is a depthwise filter, which the ends of its output's range clip."""
 
     fixed_quantization = Quantization.covering(0, 1)
+    saved_per_value = -16.0  # the filter is slower than the float form
 
     def _as_filter(self, node: Node, channels: int) -> tuple[Node, Scheme]:
         gain = node.weight if node.weight.size else np.ones(channels)
@@ -196,6 +197,9 @@ class SelfGated(Curve):
 
     gate: Gate
     int8 = Int8.STATIC
+
+    def __post_init__(self) -> None:
+        self.saved_per_value = self.gate.saved_per_value
 
     def channel_flow(self, node: Node, inputs: list[Shape]) -> ChannelFlow:
         return ChannelFlow(carried=(0,))
