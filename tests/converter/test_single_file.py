@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -40,6 +41,15 @@ from tests.support import FORMATS, ROOT, run, shared, tool
 TINY = {"cnn": "mobilenetv2@blocks.1", "size": 32, "augment_to": 0, "fine_tune": 0}
 SIZE = (320, 240)
 OPTIONS = ExportOptions(precision="fp32", frame=SIZE, min_agreement=0.9)
+# What the package imports for vision tasks. Its other requirements, such as jax, would only cost time.
+MEDIAPIPE = ["mediapipe==0.10.21", "--no-deps"]
+MEDIAPIPE_NEEDS = ["numpy<2", "protobuf<5", "absl-py", "attrs", "flatbuffers", "matplotlib", "opencv-python-headless"]
+CLASSIFY = """
+import json, sys, mediapipe
+with mediapipe.tasks.vision.ImageClassifier.create_from_model_path(sys.argv[1]) as classifier:
+    result = classifier.classify(mediapipe.Image.create_from_file(sys.argv[2]))
+print(json.dumps({own.category_name: own.score for own in result.classifications[0].categories}))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -190,14 +200,34 @@ def test_the_landmarker_gives_the_runtimes_features(file_format):
         assert run_file(frame(*placed, size=(640, 480)))["rivals"] == count
 
 
-def test_a_file_for_faces_returns_only_scores(files, bundle):
-    path = files("single-face.tflite", dataclasses.replace(OPTIONS, frame=None, input="face"))
+@pytest.fixture(scope="module")
+def face_file(files):
+    return files("single-face.tflite", dataclasses.replace(OPTIONS, frame=None, input="face"))
+
+
+def test_a_file_for_faces_returns_only_scores(face_file, bundle):
     photo = Photo(drawn_face(240))
     (face,) = open_stage(bundle.manifest.face, bundle.face_graphs, "tflite").find(photo)
-    found = runner(path)(bundle.manifest.crop.cut(photo, face.box, face.pose))
+    found = runner(face_file)(bundle.manifest.crop.cut(photo, face.box, face.pose))
     assert list(found) == ["scores"]
     with Model(bundle) as model:
         np.testing.assert_allclose(found["scores"][0], list(model.predict(drawn_face(240)).scores.values()), atol=1e-3)
+
+
+def test_mediapipe_returns_our_class_names(face_file, once, tmp_path):
+    def install(folder):
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+        for packages in (MEDIAPIPE_NEEDS, MEDIAPIPE):
+            subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
+
+    crop = drawn_face(200).crop((45, 45, 155, 155)).resize((32, 32))
+    crop.save(tmp_path / "crop.png")
+    command = [once("mediapipe", install) / "bin/python", "-c", CLASSIFY, face_file, tmp_path / "crop.png"]
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    classes = asd_convert.inspect(face_file)["classes"]
+    expected = dict(zip(classes, runner(face_file)(np.asarray(crop))["scores"][0].tolist(), strict=True))
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 def test_its_texts_travel_inside(file, drawn):

@@ -72,7 +72,7 @@ class FramedReference(Reference):
 
     def answers(self, photos: Sequence[PhotoFile], *, reduced_decoding: bool = False) -> list[Answer]:
         count = max(_BYTES_AT_A_TIME // (3 * self.file.interface.width * self.file.interface.height), 1)
-        answers = []
+        answers: list[Answer] = []
         for start in range(0, len(photos), count):
             frames = list(map_in_order(self._lossless_frame, photos[start : start + count], _WORKERS))
             answers += map(self._unless_unsure, super().answers(frames))

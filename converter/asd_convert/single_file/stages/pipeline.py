@@ -24,6 +24,7 @@ from asd_runtime.heads import Verdict
 def pipeline_graph(bundle: Bundle, interface: Interface, *, offline: bool = False) -> bytes:
     """A file in the bundle's format, without its texts."""
     image = placeholder((1, interface.height, interface.width, 3), "uint8")
+    outputs: dict[str, Value]
     if interface.input == "face":
         outputs = {"scores": _verdict(bundle, image[0].astype(np.float32), {}).scores}
     else:

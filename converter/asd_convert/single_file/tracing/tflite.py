@@ -133,7 +133,7 @@ class TfliteLowering(Lowering):
 
     def elementwise(self, node: Node, *inputs: int, kind: str) -> int:
         if kind in _WITH_OPTIONS:
-            return self.builder.binary(_WITH_OPTIONS[kind], *inputs)
+            return self.builder.binary(_WITH_OPTIONS[kind], inputs[0], inputs[1])
         if kind == "arctan":
             return self._op("ATAN2", node, *inputs, self.builder.constant(np.ones(node.stored_shape), np.float32))
         return self._op(_RENAMED.get(kind, kind.upper()), node, *inputs)
