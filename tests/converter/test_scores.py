@@ -18,7 +18,7 @@ QUICK = {
     "softmax": {},
     "svm": {"members": 4, "member_rows": 400},
     "ensemble": {"budget": 0, "members": ["dbn", "hkelm"], "centres": 300},
-    "gated": {"rate": 3e-3, "epochs": 4, "combine": "vote", "threshold_class": "c"},
+    "gated": {"rate": 3e-3, "epochs": 4},
 }
 
 
@@ -43,7 +43,7 @@ def fitted(kind, table):
 
 @pytest.mark.parametrize("kind", QUICK)
 def test_scores_are_calibrated_and_never_contradict_the_label(kind):
-    head = fitted(kind, overlapping(1600, 0))
+    head = fitted(kind, overlapping(4000, 0))  # with fewer validation rows, chance alone moves the error by 0.03
     unseen = overlapping(4000, 1)
     verdict = head.spec.score(head.arrays, unseen.inputs)
     assert head.spec.scores == "probabilities"
