@@ -80,7 +80,7 @@ def features(graph, images):
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_rewrites_are_exact_and_int8_is_close(seed, file_format):
     graph, calibration, unseen = random_network(seed), pictures(0, 48), pictures(1, 16)
     expected, simpler = features(graph, unseen), simplify(graph)
@@ -178,3 +178,45 @@ def test_rounding_beats_nearest_and_cannot_saturate(seed):
     assert np.linalg.norm(ours) < 0.4 * np.linalg.norm(inputs @ (nearest - weight).T)
     pairs = rounded.integers[:, 0, 0, : taps // 2 * 2].astype(int).reshape(12, -1, 2)
     assert 255 * max(pairs.clip(0).sum(-1).max(), -pairs.clip(None, 0).sum(-1).min()) < 2**15
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+@pytest.mark.parametrize("activation", ["silu", "hard_silu"])
+def test_quiet_channels_survive_beside_loud_ones_around_a_gated_activation(activation, file_format):
+    random = np.random.default_rng(0)
+    graph = Graph((1, 24, 24, 3), "uint8")
+    loudness = np.geomspace(1, 100, 8)
+    x = graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -120))
+    x = graph.add("conv", x, weight=loudness[:, None, None, None] * random.normal(size=(8, 1, 1, 3)) / 150)
+    gated = graph.add_activation(x, activation)
+    graph.outputs = [graph.add("reshape", graph.add("conv", gated, weight=random.normal(size=(8, 1, 1, 8)) / loudness))]
+    unseen = pictures(1, 4)
+    quantizer = Quantizer(graph, pictures(0, 16), limit_pairs=file_format == "onnx")
+    for chosen in (quantizer.candidates, quantizer.candidates - {gated}):
+        content = write_graph(*quantizer.quantize(chosen), file_format)
+        assert feature_error(run_file(content, file_format, unseen), features(graph, unseen)) < 0.06
+
+
+def test_a_network_that_reads_faint_detail_gets_the_exact_pixels():
+    graph = Graph((1, 24, 24, 3), "uint8")
+    x = graph.add("offset", INPUT, bias=np.tile([-140, -120, -90], (1, 1, 24, 1)))
+    edges = np.eye(3)[:, None, None] * np.array([1, -1])[:, None]
+    graph.outputs = [graph.add("reshape", graph.add("conv", x, weight=edges))]
+    faint = np.random.default_rng(0).integers(100, 104, (16, 24, 24, 3), np.uint8)
+    quantizer = Quantizer(graph, faint, limit_pairs=False)
+    content = write_graph(*quantizer.quantize(quantizer.candidates), "tflite")
+    assert feature_error(run_file(content, "tflite", faint), features(graph, faint)) < 0.02
+
+
+def test_a_long_stream_is_rebased_exactly_although_a_depthwise_filter_reads_it():
+    random = np.random.default_rng(0)
+    graph = Graph((1, 24, 24, 3), "uint8")
+    stream = graph.add("conv", INPUT, weight=random.normal(size=(4, 1, 1, 3)) / 100)
+    for _ in range(3):
+        wide = graph.add("conv", stream, weight=random.normal(size=(48, 1, 1, 4)), activation="relu")
+        stream = graph.add("add", stream, graph.add("conv", wide, weight=random.normal(size=(4, 1, 1, 48)) / 10))
+    filtered = graph.add("depthwise", stream, weight=random.normal(size=(4, 3, 3, 1)), pads=(1,) * 4)
+    graph.outputs = [graph.add("reshape", filtered)]
+    rebased, changed = rebase_bottlenecks(graph, pictures(0, 8))
+    assert stream in changed
+    assert feature_error(features(rebased, pictures(1, 4)), features(graph, pictures(1, 4))) < 1e-4

@@ -11,6 +11,7 @@ from torch import nn
 from asd_convert.backbones.source import BackboneInfo, Normalisation
 from asd_convert.conversion import exact
 from asd_convert.conversion.exact import exact_graph, run_file
+from asd_convert.graph import execute
 from asd_convert.graph.ir import UnsupportedGraph
 from asd_convert.graph.passes import PassError
 from asd_convert.graph.readers.tflite_file import read_tflite
@@ -121,6 +122,7 @@ def assert_takes_the_tuned_route(source):
         graph, content = exact_graph(source, file_format, pixels)
         assert feature_error(run_file(content, file_format, pixels), expected) < 2e-3
         quantizer = Quantizer(graph, pixels, limit_pairs=file_format == "onnx")
+        assert feature_error(execute.run(quantizer.graph, torch.from_numpy(pixels)).numpy(), expected) < 2e-3
         content = write_graph(*quantizer.quantize(quantizer.candidates), file_format)
         assert 2e-3 < feature_error(run_file(content, file_format, pixels), expected) < 0.25
     return graph

@@ -29,6 +29,8 @@ class Reader:
     def reshaped(self, x: str, shape: Sequence[int]) -> str:
         """A vector, [1, width], becomes a map of 1 x 1, so that the operators and rewrites of maps serve it too."""
         leading = (1, 1, 1) if len(shape) == 2 else (1, *(int(size) for size in shape[1:-1]))
+        if shape[0] != 1:
+            raise UnsupportedGraph("tokens or windows that are moved into the batch")
         if len(leading) not in (2, 3):
             raise UnsupportedGraph(f"a tensor with {len(shape)} axes")
         return x if self.shape(x)[:-1] == leading else self.graph.add("reshape", x, leading=leading)
