@@ -13,8 +13,6 @@ from asd_runtime.geometry import Box, Square
 from asd_runtime.limits import MAX_CROP_SIZE
 from asd_runtime.photo import Photo
 
-__all__ = ["Box", "Crop"]
-
 _SMALLEST_SIZE = 16
 
 

@@ -10,10 +10,7 @@ from PIL import Image
 
 from asd_runtime.arrays import Array
 from asd_runtime.decoding import Channels, Source, open_picture
-from asd_runtime.folders import find_photos, is_clutter
 from asd_runtime.geometry import Square
-
-__all__ = ["Channels", "Photo", "Source", "find_photos", "is_clutter"]
 
 OVERVIEW_SIDE = 480
 _REDUCTIONS = (8, 4, 2)  # what a JPEG decoder can do on the way

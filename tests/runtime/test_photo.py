@@ -6,8 +6,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from asd_runtime import PhotoError
-from asd_runtime.crop import Box, Crop
+from asd_runtime.crop import Crop
 from asd_runtime.folders import find_photos
+from asd_runtime.geometry import Box
 from asd_runtime.photo import Photo
 from tests.support import shared
 

@@ -18,9 +18,9 @@ from asd_convert.evidence.scoring import balanced_accuracy
 from asd_convert.support.progress import progress
 from asd_runtime.arrays import Array
 from asd_runtime.bundle import Bundle
-from asd_runtime.crop import Box
 from asd_runtime.errors import PhotoError
 from asd_runtime.faces import Face
+from asd_runtime.geometry import Box
 from asd_runtime.photo import Photo
 from asd_runtime.pipeline import Pipeline, Stopwatch
 from asd_runtime.threads import Pool, map_in_order, usable_cores
