@@ -50,7 +50,9 @@ def tflite_window(step: TfliteStep, fill: float = 0.0) -> tuple[int, dict[str, i
     """The input and options of a sliding window, padded by the operator itself where it can be."""
     node = step.node
     options = {"strideH": node.stride[0], "strideW": node.stride[1], "fusedActivationFunction": step.fused}
-    if node.pads != NO_PADS and node.pads == same_pads(step.builder.shape_of(step.x), node.kernel, node.stride):
+    is_same = node.pads != NO_PADS and node.pads == same_pads(step.builder.shape_of(step.x), node.kernel, node.stride)
+    # tflite-runtime 2.14 computes SAME wrongly for a window that is narrower than its stride.
+    if is_same and np.greater_equal(node.kernel, node.stride).all():
         return step.x, options | {"padding": schema.Padding.SAME}
     return tflite_padded(step, fill), options | {"padding": schema.Padding.VALID}
 
