@@ -29,6 +29,9 @@ class _Looks(NamedTuple):
     log_odds: Value
     pose: Value  # packed
 
+    def packed(self) -> Value:
+        return np.concatenate([self.log_odds[None], self.pose])
+
 
 class BlazeFaceSearch(Search):
     least_log_odds = runtime.CANDIDATE
@@ -44,25 +47,41 @@ class BlazeFaceSearch(Search):
         width, height = _padded(self._scan_size(finest))
         self.anchors_shape = (runtime.ROW_WIDTH, len(runtime.anchors(height, width)))
 
-    def scan(self, view: Value, first: int = 0) -> Value:
-        if first + 1 == len(self.reached):
-            return self._scan(first)
-        return when(view == first, lambda: self._scan(first), lambda: self.scan(view, first + 1))
+    def first_anchors(self) -> Value:
+        return self._scan(0)
+
+    def scan(self, view: Value, first: int = 1) -> Value:
+        last = len(self.reached) - 1
+        if first >= last:
+            return self._scan(last)
+        return when(view == first, lambda: self.filled(self._scan(first)), lambda: self.scan(view, first + 1))
 
     def strongest(self, anchors: Value) -> tuple[Value, Value]:
         _, pose, used = _blended(anchors, anchors[0])
         return pose.packed(), used
 
     def confirmed(self, candidate: Value) -> Face:
-        looks = repeat(self._look_again, _Looks(0, GONE, candidate), _needs_a_look, 1 + len(TURNS))
-        pose = Pose.unpacked(looks.pose)
+        first_log_odds, first_pose = self._look(Pose.unpacked(candidate))
+        first = _Looks(0, first_log_odds, first_pose.packed())
+        is_doubtful = (first.log_odds > runtime.CANDIDATE) & (first.log_odds < runtime.SURELY_UPRIGHT)
+        found = when(is_doubtful, lambda: self._second_thoughts(first).packed(), first.packed)
+        log_odds = found[0]
+        pose = Pose.unpacked(found[1:])
         box = within(box_around(pose.centre, pose.side), self.frame.size)
-        is_face = (looks.log_odds >= runtime.CONFIRMED) & (abs(pose.roll) <= MOST_ROLL) & (size_of(box).min() >= 1)
+        is_face = (log_odds >= runtime.CONFIRMED) & (abs(pose.roll) <= MOST_ROLL) & (size_of(box).min() >= 1)
         return Face(box * is_face, pose, is_face)
 
+    def _second_thoughts(self, first: _Looks) -> _Looks:
+        """A doubtful face may have been badly framed, or be upside down."""
+
+        def needs_a_look(looks: _Looks) -> Value:
+            return (looks.taken == 0) | (looks.log_odds >= runtime.CONFIRMED)
+
+        return repeat(self._look_again, first, needs_a_look, len(TURNS))
+
     def _look_again(self, looks: _Looks) -> _Looks:
-        """The first two looks each move the pose. The others only ask whether the face is turned."""
-        quarters = as_tensor([0, *TURNS])[looks.taken]
+        """The upright look moves the pose. The others only ask whether the face is turned."""
+        quarters = as_tensor(TURNS)[looks.taken]
         log_odds, pose = self._look(Pose.unpacked(looks.pose).turned(quarters))
         is_upright = quarters == 0
         unless_turned = np.where(log_odds > looks.log_odds + runtime.TURN_MARGIN, GONE, looks.log_odds)
@@ -87,7 +106,7 @@ class BlazeFaceSearch(Search):
         return width, height
 
     def _scan(self, view: int) -> Value:
-        """Anchors in the frame's pixels, filled up to the number that the finest scan has."""
+        """Anchors in the frame's pixels."""
         smallest = self.reached[view]
         width, height = self._scan_size(smallest)
         padded_width, padded_height = _padded((width, height))
@@ -97,10 +116,7 @@ class BlazeFaceSearch(Search):
         places = anchors[1:] * (smallest / runtime.SMALLEST_PIXELS)
         if view:  # larger faces have had their look, and each further one could mistake a turned face
             log_odds = np.where(places[:1] < _LARGEST_NEW * self.reached[view - 1], log_odds, GONE)
-        filling = ((0, 0), (0, self.anchors_shape[1] - anchors.shape[1]))
-        return np.concatenate(
-            [np.pad(log_odds - self.least_log_odds, filling) + self.least_log_odds, np.pad(places, filling)]
-        )
+        return np.concatenate([log_odds, places])
 
     def _detect(self, pixels: Value) -> Value:
         height, width, _ = pixels.shape
@@ -114,12 +130,6 @@ class BlazeFaceSearch(Search):
 def _padded(size: tuple[int, int]) -> tuple[int, int]:
     width, height = (side + -side % runtime.STRIDE for side in size)
     return width, height
-
-
-def _needs_a_look(looks: _Looks) -> Value:
-    is_doubtful = (looks.log_odds > runtime.CANDIDATE) & (looks.log_odds < runtime.SURELY_UPRIGHT)
-    may_be_turned = (looks.taken > 1) & (looks.log_odds >= runtime.CONFIRMED)
-    return (looks.taken == 0) | ((looks.taken == 1) & is_doubtful) | may_be_turned
 
 
 def _blended(anchors: Value, eligible_log_odds: Value) -> tuple[Value, Pose, Value]:

@@ -79,6 +79,20 @@ class Search(ABC):
     def features(self, face: Face) -> dict[str, Value]:
         return {}
 
+    def first_anchors(self) -> Value | None:
+        """The first view's, from a stage whose networks are small enough to be in the file once more.
+
+        Its first candidate is then confirmed ahead of the loop, and most frames never enter that. TFLite plans a
+        subgraph's memory anew each time that it does.
+        """
+        return None
+
+    def filled(self, anchors: Value) -> Value:
+        """With further anchors that are no candidates, up to the number that the loop carries."""
+        filling = ((0, 0), (0, self.anchors_shape[1] - anchors.shape[1]))
+        lowest = self.least_log_odds * np.eye(len(anchors), 1)
+        return np.pad(anchors - lowest, filling) + lowest
+
     def find(self, rival: float) -> Finding:
         reached = as_tensor([2 * max(self.frame.size), *self.reached[:-1], 0])
 
@@ -86,13 +100,33 @@ class Search(ABC):
             may_hide_a_rival = reached[progress.views] > rival * progress.sides.max()
             return self._has_candidate(progress.anchors) | may_hide_a_rival
 
-        nothing = np.zeros(_RECORD_WIDTH + self.extra_width)
-        no_anchors = as_tensor(np.full((self.anchors_shape[0], 1), GONE)) + np.zeros(self.anchors_shape[1])
-        start = _Progress(0, no_anchors, np.zeros((4, _MOST_FACES)), np.zeros(_MOST_FACES), nothing)
-        end = repeat(self._step, start, proceed, len(self.reached) + _MOST_CANDIDATES)
-        rivals = ((end.sides > 0) & (end.sides >= rival * end.sides.max())).sum()
-        largest = Face.unpacked(end.largest)
-        return Finding(rivals, largest.box, largest.pose, self.features(largest))
+        def outcome(progress: _Progress) -> Value:
+            rivals = ((progress.sides > 0) & (progress.sides >= rival * progress.sides.max())).sum()
+            return np.concatenate([rivals[None], progress.largest])
+
+        def searched_from(progress: _Progress) -> Value:
+            start = progress._replace(anchors=self.filled(progress.anchors))
+            return outcome(repeat(self._step, start, proceed, len(self.reached) + _MOST_CANDIDATES))
+
+        start = self._start()
+        if (anchors := self.first_anchors()) is None:
+            end = searched_from(start)
+        else:
+            candidate, used = self.strongest(anchors)
+            record = self.confirmed(candidate).packed() * self._has_candidate(anchors)
+            begun = _recorded(start._replace(views=as_tensor(1), anchors=anchors), record, used)
+            end = when(proceed(begun), lambda: searched_from(begun), lambda: outcome(begun))
+        largest = Face.unpacked(end[1:])
+        return Finding(end[0], largest.box, largest.pose, self.features(largest))
+
+    def _start(self) -> _Progress:
+        return _Progress(
+            views=as_tensor(0),
+            anchors=as_tensor(np.full((self.anchors_shape[0], 1), GONE)),
+            boxes=as_tensor(np.zeros((4, _MOST_FACES))),
+            sides=as_tensor(np.zeros(_MOST_FACES)),
+            largest=as_tensor(np.zeros(_RECORD_WIDTH + self.extra_width)),
+        )
 
     def _has_candidate(self, anchors: Value) -> Value:
         return anchors[0].max() > self.least_log_odds
@@ -103,16 +137,22 @@ class Search(ABC):
         candidate, used = self.strongest(anchors)
         is_worth_a_look = self._has_candidate(anchors) & _is_new(candidate[:2], progress.boxes)
         record = when(is_worth_a_look, lambda: self.confirmed(candidate).packed(), lambda: 0 * progress.largest)
-        face = Face.unpacked(record)
-        is_added = (side_of(face.box) > 0) & _is_new(face.pose.centre, progress.boxes)
-        side = side_of(face.box) * face.counts * is_added
-        return _Progress(
-            views=progress.views + needs_scan,
-            anchors=np.concatenate([np.where(used, GONE, anchors[0])[None], anchors[1:]]),
-            boxes=np.where(is_added, np.concatenate([face.box[:, None], progress.boxes[:, :-1]], 1), progress.boxes),
-            sides=np.where(is_added, np.concatenate([side[None], progress.sides[:-1]]), progress.sides),
-            largest=np.where(side > progress.sides.max(), record, progress.largest),
-        )
+        return _recorded(progress._replace(views=progress.views + needs_scan, anchors=anchors), record, used)
+
+
+def _recorded(progress: _Progress, record: Value, used: Value) -> _Progress:
+    """After a candidate, from the `used` anchors, has become the packed Face `record`."""
+    anchors = progress.anchors
+    face = Face.unpacked(record)
+    is_added = (side_of(face.box) > 0) & _is_new(face.pose.centre, progress.boxes)
+    side = side_of(face.box) * face.counts * is_added
+    return _Progress(
+        views=progress.views,
+        anchors=np.concatenate([np.where(used, GONE, anchors[0])[None], anchors[1:]]),
+        boxes=np.where(is_added, np.concatenate([face.box[:, None], progress.boxes[:, :-1]], 1), progress.boxes),
+        sides=np.where(is_added, np.concatenate([side[None], progress.sides[:-1]]), progress.sides),
+        largest=np.where(side > progress.sides.max(), record, progress.largest),
+    )
 
 
 def _is_new(point: Value, boxes: Value) -> Value:
