@@ -27,10 +27,7 @@ async function loadModel() {
     page.controls.disabled = false;
     return;
   }
-  throw new Error(
-    `There is no ${names.join(" or ")} in the page's folder. ` +
-      "Make one: asd-convert build compact --data photos -o examples/web/model.tflite",
-  );
+  throw new Error(`There is no ${names.join(" or ")} in the page's folder. Build one with asd-convert, and reload.`);
 }
 
 async function film(signal) {

@@ -9,7 +9,7 @@ const PROBLEMS = {
 /** Plays the camera that faces "user" or "environment" in `video`, until `signal` aborts. Returns its track. */
 export async function startCamera(video, facingMode, signal) {
   if (!isSecureContext) throw new Error("The camera needs HTTPS or localhost. Open the page there, or choose a photo.");
-  const wanted = { facingMode, width: 640, height: 480 };
+  const wanted = { facingMode, width: 640 }; // with a height too, the browser would crop the picture
   const stream = await navigator.mediaDevices.getUserMedia({ video: wanted }).catch((cause) => {
     throw new Error(PROBLEMS[cause.name] ?? `The camera did not start (${cause.message}). Choose a photo instead.`);
   });

@@ -7,25 +7,23 @@ export class Frame {
     this.fit = fit;
     this.context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
     this.context.imageSmoothingQuality = "high";
-    this.rgb = new Uint8Array(width * height * 3);
+    this.writer = new DataView(new ArrayBuffer(width * height * 3 + 1)); // with room for the last pixel's alpha
+    this.rgb = new Uint8Array(this.writer.buffer, 0, width * height * 3);
   }
 
   /** The picture on black, as RGB. The next call overwrites the array. */
   pixelsOf(picture) {
-    const { context, rgb } = this;
+    const { context, writer } = this;
     const { left, top, width, height } = this.placeOf(picture);
     context.fillStyle = "black";
     context.fillRect(0, 0, this.width, this.height);
     context.fillStyle = "white"; // behind transparent parts, as in training
     context.fillRect(left, top, width, height);
     context.drawImage(picture, left, top, width, height);
-    const rgba = context.getImageData(0, 0, this.width, this.height).data;
-    for (let from = 0, to = 0; to < rgb.length; from += 4, to += 3) {
-      rgb[to] = rgba[from];
-      rgb[to + 1] = rgba[from + 1];
-      rgb[to + 2] = rgba[from + 2];
-    }
-    return rgb;
+    const rgba = new Int32Array(context.getImageData(0, 0, this.width, this.height).data.buffer);
+    // Whole pixels copy faster than bytes. Each overwrites the alpha of the one before.
+    for (let pixel = 0; pixel < rgba.length; pixel++) writer.setInt32(3 * pixel, rgba[pixel], true);
+    return this.rgb;
   }
 
   /** A box in the frame's pixels, in the picture's. */
