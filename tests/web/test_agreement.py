@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import asd_convert
 import asd_runtime
@@ -37,30 +38,27 @@ def exported(once):
     return export
 
 
-@pytest.fixture(scope="module")
-def runtime_answers():
-    @functools.cache
-    def answers(bundle, file, photos):
-        frames = map(functools.partial(as_input, file=read_single_file(file)), photos)
-        with asd_runtime.load(bundle, 1) as model:
-            return [[result.status, result.label] for result in map(model.predict, frames)]
-
-    return answers
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("file_format", FORMATS)
 @pytest.mark.parametrize("recipe", ["compact", *(f"{name}-lite" for name in RECIPES)])
-def test_status_and_label_are_the_runtimes(app, exported, runtime_answers, recipe, file_format):
-    """Each side decodes and letterboxes the photos by its own means."""
-    folder = shared("genki/test")
-    photos = tuple(sorted(folder.glob("*/*.jpg")))
-    expected = runtime_answers(exported(recipe, "asd"), exported(recipe, "tflite"), photos)
-    (app.folder / "photos").symlink_to(folder)
-    (app.folder / "file").symlink_to(exported(recipe, file_format))
-    app.open({})
+def test_status_and_label_are_the_runtimes(app, exported, recipe, file_format):
+    """Both sides get the same letterboxed frames."""
+    path = exported(recipe, file_format)
+    file = read_single_file(path)
+    names = []
+    expected = []
+    with asd_runtime.load(exported(recipe, "asd"), 1) as model:
+        for number, photo in enumerate(sorted(shared("genki/test").glob("*/*.jpg"))):
+            frame = as_input(photo, file)
+            names.append(f"{number}.png")
+            Image.fromarray(frame).save(app.folder / names[-1], compress_level=0)
+            result = model.predict(frame)
+            expected.append([result.status, result.label])
+    app.open({"file": path.read_bytes()})
 
-    found = app.page.evaluate(CLASSIFY, ["file", [f"photos/{photo.relative_to(folder)}" for photo in photos]])
+    found = app.page.evaluate(CLASSIFY, ["file", names])
+    for name in names:  # a megabyte each
+        (app.folder / name).unlink()
 
     same = [ours == theirs for ours, theirs in zip(found, expected, strict=True)]
     print(f"{recipe}, {file_format}: {sum(same)} of {len(same)}")

@@ -16,11 +16,15 @@ from asd_convert.single_file.stages.pipeline import pipeline_graph
 from asd_runtime.bundle import read_bundle
 from asd_runtime.console import RANDOM_WEIGHTS
 from benchmarks.chromium import serving
-from tests.support import FORMATS
+from tests.support import FORMATS, ROOT
 from tests.web.app import ENGINES, encoded
 
 FRAMES = Interface("frame", 640, 480, smallest_face=0.1, min_confidence=0.0)
 MARKUP = '<img src=x onerror="alert(1)"> \\ sourire é 笑 }'
+PACKAGES = {
+    '"@litertjs/core"': '"./node_modules/@litertjs/core/dist/index.js"',
+    '"onnxruntime-web/wasm"': '"./node_modules/onnxruntime-web/dist/ort.wasm.bundle.min.mjs"',
+}
 KEEP_CAMERA_TRACKS = """
 const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
 window.tracks = [];
@@ -181,3 +185,29 @@ def test_the_policy_blocks_other_origins(app, tmp_path):
     assert outcome == "refused"
     app.page.wait_for_timeout(100)  # the event follows in a task of its own
     assert app.blocked() == [other]
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_the_lines_in_the_docs(app, compact, face, file_format):
+    *engines, common = re.findall(r"```js\n(.*?)```", (ROOT / "docs/mobile.md").read_text(), re.S)
+    script = engines[FORMATS.index(file_format)] + common
+    for package, path in PACKAGES.items():  # as a bundler would
+        script = script.replace(package, path)
+    app.open({"lines.js": script.encode(), "photo.jpg": encoded(face)})
+    (app.folder / f"model.{file_format}").write_bytes(compact(file_format))
+    label = app.page.evaluate("""async () => {
+        const { labelOf } = await import("./lines.js");
+        return labelOf(await createImageBitmap(await (await fetch("photo.jpg")).blob()));
+    }""")
+    assert label == "smiling"
+
+
+def test_how_a_picture_fills_the_frame(app):
+    app.open({})
+    script = """async (fit) => {
+        const { Frame } = await import("./frame.js");
+        return new Frame(100, 100, fit).boxIn(new OffscreenCanvas(400, 200), [0, 0, 100, 100]);
+    }"""
+    assert app.page.evaluate(script, "letterbox") == [0, -100, 400, 300]
+    assert app.page.evaluate(script, "stretch") == [0, 0, 400, 200]
+    assert app.page.evaluate(script, "cover") == [100, 0, 300, 200]
