@@ -19,6 +19,7 @@ CASES = {
     "ensemble": ("edlm", NO_FACE_STAGE | {"budget": 0, "step_width": 8, "combine": "meta"}, "onnx"),
     "gated": ("dual-stream", NO_FACE_STAGE | {"streams": "pixels", "rate": 1e-3, "epochs": 15}, "tflite"),
 }
+WITH_CHECKPOINT = ("softmax", "svm")  # a checkpoint stores every head alike
 
 
 def main(folder):
@@ -27,7 +28,8 @@ def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         data = write_faces(Path(scratch), range(20))
         for name, (recipe, settings, file_format) in CASES.items():
-            fitted = asd_convert.fit(recipe, data, folder / f"{name}.ckpt", settings=SHARED_SETTINGS | settings)
+            checkpoint_file = folder / f"{name}.ckpt" if name in WITH_CHECKPOINT else None
+            fitted = asd_convert.fit(recipe, data, checkpoint_file, settings=SHARED_SETTINGS | settings)
             options = asd_convert.ExportOptions(file_format, "fp32", model_version="kept")
             asd_convert.export(fitted.checkpoint, data, folder / f"{name}.asd", options)
             with asd_runtime.load(folder / f"{name}.asd") as model:

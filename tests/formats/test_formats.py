@@ -12,6 +12,8 @@ import asd_convert
 import asd_runtime
 from asd_convert.data.seen import read_seen
 from asd_convert.pictures.synthetic import EXPRESSIONS, draw_face, write_faces
+from asd_convert.workflows.checkpoint import CHECKPOINT_VERSION
+from asd_runtime.manifest import FORMAT_VERSION
 from tests.support import unpacked
 
 HERE = Path(__file__).parent
@@ -25,6 +27,11 @@ def check_answers(bundle, kept):
             assert model.predict(draw_face(5, expression)).scores == pytest.approx(scores, abs=0.02)
 
 
+def test_the_current_versions_have_kept_files():
+    assert list(HERE.glob(f"v{FORMAT_VERSION}/*.asd"))
+    assert list(HERE.glob(f"v{CHECKPOINT_VERSION}/*.ckpt"))
+
+
 @pytest.mark.parametrize("name", KEPT)
 def test_a_kept_bundle_gives_its_answers(name):
     check_answers(HERE / name, HERE / name)
@@ -32,7 +39,7 @@ def test_a_kept_bundle_gives_its_answers(name):
     assert read_seen(HERE / name)[1]
 
 
-@pytest.mark.parametrize("name", KEPT)
+@pytest.mark.parametrize("name", [name for name in KEPT if (HERE / name).with_suffix(".ckpt").exists()])
 def test_a_kept_checkpoint_exports_to_the_same_answers(name, tmp_path):
     options = asd_convert.ExportOptions(precision="fp32", keep_training_vectors=True)
     asd_convert.export(
