@@ -146,7 +146,7 @@ def _convert(source: SourceModel, samples: list[Sample], options: ExportOptions)
 
 def _photo_pictures(source: SourceModel, samples: list[Sample]) -> tuple[converting.Pictures, Array]:
     """Pictures to convert with, and others to check on. Photos are resized whole."""
-    recipe = Recipe(face=FaceSettings("none"), crop=Crop(source.info.size))
+    recipe = Recipe(face=FaceSettings("none"), crop=Crop(source.info.size, width=source.info.width))
     shares = share_for_backbone(samples)
     held_out = shares.held_out_photos
     count = int(np.clip(len(held_out), _LEAST_CHECKED, _MOST_CHECKED))
@@ -156,5 +156,6 @@ def _photo_pictures(source: SourceModel, samples: list[Sample]) -> tuple[convert
 
 def _drawn_pictures(source: SourceModel) -> tuple[converting.Pictures, Array]:
     """Float needs no calibration, only pictures to check on."""
-    drawn = sample_pixels(source.info.size, 10)
+    height, width = source.info.shape
+    drawn = sample_pixels(max(height, width), 10)[:, :height, :width].copy()
     return converting.Pictures(drawn[:2], drawn[:2]), drawn[2:]
