@@ -38,7 +38,7 @@ _HALVED_TOGETHER = 8  # pixels
 
 
 class _Builder(OnnxBuilder):
-    """Adds subgraphs, and copies of other files."""
+    """Adds subgraphs, and copies of other files. ONNX Runtime 1.19 and 1.20 need the nodes to have names."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class _Builder(OnnxBuilder):
 
     def operator(self, name: str, inputs: Sequence[str], outputs: int, **attributes: Any) -> list[str]:
         names = [self._new_name() for _ in range(outputs)]
-        self._scope.node.append(helper.make_node(name, inputs, names, **attributes))
+        self._scope.node.append(helper.make_node(name, inputs, names, name=names[0], **attributes))
         return names
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
@@ -98,7 +98,9 @@ class _Builder(OnnxBuilder):
             names |= {name: self._new_name() for name in node.output if name}
             inputs = [names[name] for name in node.input]
             outputs = [names[name] for name in node.output]
-            self._scope.node.add(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
+            self._scope.node.add(
+                name=self._new_name(), op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute
+            )
         return [names[output.name] for output in model.graph.output]
 
     def _new_name(self) -> str:
