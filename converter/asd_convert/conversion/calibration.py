@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,8 @@ FLOAT_REMEDY = "Allow INT8 a higher --max-error, choose another backbone, or lea
 _CALIBRATION_PICTURES = 64
 _SEARCH_PICTURES = 32
 _ROUGH_EVERY = 6
+_ENOUGH_GATE_PHOTOS = 30
+_MARGIN_FOR_FEW = 0.7
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Tuning:
     int8_share: float  # of the multiply-adds, which it keeps in INT8 on the way
     margin: float  # the share of the largest allowed error that it may spend: held-out photos differ from its own
     plain_search: int  # how many of its pictures are not varied
+
+    def for_gate_of(self, photos: int) -> Tuning:
+        """The error is measured against how much the gate's photos differ, and a few people may differ little."""
+        return self if photos >= _ENOUGH_GATE_PHOTOS else replace(self, margin=_MARGIN_FOR_FEW)
 
     def convert(self, source: SourceModel, pictures: Pictures, options: ExportOptions) -> tuple[bytes, Converted]:
         budget = Budget(self.aim, self.int8_share, self.margin * options.max_error)

@@ -131,7 +131,7 @@ def _directions(teacher: list[Expansion], samples: Array, classes: int, photos: 
     count = teacher[0].coefficients.shape[2]
     outputs = np.arange(max(_GRADIENT_SAMPLES, 2 * count)) % count
     points = samples[np.arange(len(outputs)) % len(samples)]
-    gradients = np.sum([term.gradients(points, outputs) for term in teacher], 0).astype(np.float32)
+    gradients: Array = np.sum([term.gradients(points, outputs) for term in teacher], 0).astype(np.float32)
     means = np.array([gradients[outputs == output].mean(0) for output in range(count)])
     allowed = int(np.clip(photos // _PHOTOS_PER_DIRECTION, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
     allowed = min(allowed, len(teacher[0].vectors) // _ROWS_PER_DIRECTION)

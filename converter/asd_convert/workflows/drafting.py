@@ -50,12 +50,13 @@ def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportO
     faces = face_graphs(recipe.face.stage, options.format, offline=offline)
     shares = share_for_model(samples, checkpoint.seen)
     sources = {role: stored.load() for role, stored in checkpoint.backbones.items()}
-    pictures = UNDER_A_HEAD.pictures(recipe, shares)
+    tuning = UNDER_A_HEAD.for_gate_of(len(shares.held_out_photos))
+    pictures = tuning.pictures(recipe, shares)
     graphs = {}
     converted = {}
     records = {}
     for role, source in sources.items():
-        graphs[role], converted[role] = UNDER_A_HEAD.convert(source, pictures, options)
+        graphs[role], converted[role] = tuning.convert(source, pictures, options)
         records[role] = dacite.from_dict(BackboneRecord, asdict(source.info) | asdict(converted[role]))
     head = checkpoint.head
     if not options.keep_training_vectors and holds_training_rows(head.spec):
