@@ -87,6 +87,13 @@ def test_filters(chain, file_format):
     np.testing.assert_allclose(compiled(filters, pixels.shape, file_format)(pixels), filters(pixels), atol=2e-3)
 
 
+@pytest.mark.parametrize(("exact", "tolerance"), [(True, 0), (False, 1)])
+def test_block_means(exact, tolerance, file_format):
+    pixels = np.random.default_rng(0).integers(0, 256, (128, 176, 3), np.uint8)
+    found = compiled(lambda frame: Frame(frame, exact=exact).shrunk(22, 16), pixels.shape, file_format, "uint8")(pixels)
+    np.testing.assert_allclose(found.astype(int), np.asarray(Image.fromarray(pixels).reduce(8)), atol=tolerance)
+
+
 def test_landmark_features(file_format):
     random = np.random.default_rng(0)
     assert_traces(geometry_features, random.uniform(100, 300, (3, 478, 3)), file_format, 2e-3)

@@ -17,6 +17,7 @@ from asd_convert.single_file.tracing.tensor import as_tensor
 
 Border = Literal["black", "fading", "repeated"]  # as in Pillow, and OpenCV's two
 _LEAST_LEVEL_SIDE = 16
+_HALVED_TOGETHER = 4  # pixels, so that one matrix product does it in rows that are worth a vector unit
 _WHOLE = 1e-3  # keeps a whole number whole when its weighted parts are rounded down
 
 
@@ -41,14 +42,20 @@ _RESIZE_KERNELS = {"bilinear": _TRIANGLE, "bicubic": _cubic(-0.5)}
 
 
 class Frame:
-    """uint8 [height, width, 3], and its means over blocks of 2, 4, 8 pixels and so on."""
+    """uint8 [height, width, 3], and its means over blocks of 2, 4, 8 pixels and so on.
 
-    def __init__(self, pixels: Value) -> None:
+    With `exact`, those are the runtime's to the last bit. Without it, each is rounded from the rounded one before.
+    That is quicker, but a grey level off in three pixels of ten, which moves a face's pose by a fraction of a pixel.
+    """
+
+    def __init__(self, pixels: Value, *, exact: bool = True) -> None:
         height, width, _ = pixels.shape
         self.size = (width, height)
         self._levels = [pixels]
-        while min(self._levels[-1].shape[:2]) >= 2 * _LEAST_LEVEL_SIDE:
-            self._levels.append(_halved(self._levels[-1]))
+        means = pixels.astype(np.float32) if exact else pixels
+        while min(means.shape[:2]) >= 2 * _LEAST_LEVEL_SIDE:
+            means = _halved(means)
+            self._levels.append((means + 0.5).astype(np.uint8) if exact else means)
         lists = [level.reshape(-1, 3) for level in self._levels]
         self._all_pixels = np.concatenate(lists)
         self._starts = np.cumsum([0, *map(len, lists[:-1])])
@@ -116,7 +123,14 @@ class Frame:
 def _halved(pixels: Value) -> Value:
     height, width, _ = pixels.shape
     even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-    return resize(even, math.ceil(height / 2), math.ceil(width / 2))
+    half_height = math.ceil(height / 2)
+    half_width = math.ceil(width / 2)
+    if pixels.dtype == np.uint8:
+        return resize(even, half_height, half_width)
+    run = math.gcd(half_width, _HALVED_TOGETHER)
+    quarters = np.kron(np.eye(run).repeat(2, 0), np.eye(3)) / 4
+    row_pairs = even.reshape(half_height, 2, -1).sum(1)
+    return (row_pairs.reshape(-1, len(quarters)) @ quarters).reshape(half_height, half_width, 3)
 
 
 def _resize_weights(span: Value, place: Value, length: int, pixels: int, interpolation: str) -> Value:

@@ -19,6 +19,7 @@ from asd_runtime.bundle import Bundle
 from asd_runtime.console import NOT_A_DIAGNOSIS
 from asd_runtime.engines import open_network
 from asd_runtime.heads import Verdict
+from asd_runtime.manifest import Manifest
 
 
 def pipeline_graph(bundle: Bundle, interface: Interface, *, offline: bool = False) -> bytes:
@@ -28,9 +29,15 @@ def pipeline_graph(bundle: Bundle, interface: Interface, *, offline: bool = Fals
     if interface.input == "face":
         outputs = {"scores": _verdict(bundle, image[0].astype(np.float32), {}).scores}
     else:
-        outputs = _frame_outputs(bundle, Frame(image[0]), interface, offline)
+        # A fine-tuned network has learnt to ignore small shifts. Heads on frozen features change labels over them.
+        frame = Frame(image[0], exact=not _is_fine_tuned_throughout(bundle.manifest))
+        outputs = _frame_outputs(bundle, frame, interface, offline)
     metadata = {ENTRY: task_metadata(bundle.manifest.recipe, NOT_A_DIAGNOSIS, list(outputs))}
     return write_traced({INPUT: image}, outputs, bundle.manifest.graph_format, metadata)
+
+
+def _is_fine_tuned_throughout(manifest: Manifest) -> bool:
+    return manifest.head.kind == "softmax" and bool(manifest.about.recipe["training"]["fine_tune"])
 
 
 def _frame_outputs(bundle: Bundle, frame: Frame, interface: Interface, offline: bool) -> dict[str, Value]:
