@@ -92,7 +92,7 @@ def test_the_published_recipe_runs_from_a_nasnet_file(nasnet_file, drawn, face, 
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
-@pytest.mark.parametrize("name", ["timm:test_efficientnet", "keras:custom"])
+@pytest.mark.parametrize("name", ["timm:test_efficientnet_gn", "keras:custom"])
 def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_path):
     weights = "random"
     if name == "keras:custom":
@@ -102,7 +102,7 @@ def test_other_architectures_take_the_stock_route(name, file_format, drawn, tmp_
         layers = [
             keras.layers.Rescaling(1 / 255),
             keras.layers.Conv2D(16, 3, activation="gelu"),
-            keras.layers.Conv2D(16, 3),
+            keras.layers.Conv2D(16, 3, dilation_rate=2),  # which the tuned route cannot read
         ]
         keras.Sequential([keras.Input((32, 32, 3)), *layers]).save(weights := tmp_path / "model.keras")
     path = tmp_path / f"model.{file_format}"

@@ -24,7 +24,7 @@ def test_a_bundle_is_plain_and_impersonal(bundle, drawn):
         for entry in archive.infolist():
             content = archive.read(entry)
             assert entry.date_time[0] == 1980
-            assert entry.filename.endswith((".json", ".md", ".npy", ".tflite"))
+            assert entry.filename.endswith((".json", ".md", ".txt", ".npy", ".tflite"))
             assert not any(
                 secret in content for secret in (b".jpg", str(drawn.parent).encode(), str(ROOT).encode(), b"JFIF\0")
             )
