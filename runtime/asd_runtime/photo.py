@@ -51,6 +51,13 @@ class Photo:
             self._levels[reduction] = image if native == reduction else image.reduce(reduction // native)
         return self._levels[reduction], reduction
 
+    def coarse(self, most_reduction: float) -> tuple[Image.Image, int]:
+        """The overview, reduced further by a whole factor. The blocks are the same however the photo was decoded."""
+        overview = self._reduction(math.inf)
+        reduction = overview * max(int(most_reduction / overview + 1e-9), 1)
+        image, native = self.decoded(math.inf)
+        return image.reduce(reduction // native), reduction
+
     def decoded(self, most_reduction: float) -> tuple[Image.Image, int]:
         """Like `detail`, but only as reduced as the decoder makes it. For callers that shrink it themselves."""
         native = self._picture.native_reduction(self._reduction(most_reduction))

@@ -79,10 +79,10 @@ class BlazeFace(FaceStage):
         return replace(face, thumbnail=photo.thumbnail(face.pose, _CELLS)) if face and face.pose else None
 
     def _scan(self, photo: Photo, scale: float) -> list[Square]:
-        image, reduction = photo.decoded(math.inf)
+        image, reduction = photo.coarse(1 / scale)
         width, height = (max(round(side * scale), 1) for side in photo.size)
         whole = (0, 0, photo.size[0] / reduction, photo.size[1] / reduction)
-        small = image.resize((width, height), Image.Resampling.BILINEAR, whole, reducing_gap=1)
+        small = image.resize((width, height), Image.Resampling.BILINEAR, whole)
         padded = small.crop((0, 0, width + -width % STRIDE, height + -height % STRIDE))
         pixels = np.frombuffer(padded.tobytes(), np.uint8).reshape(padded.height, padded.width, 3)
         poses = [found.pose for found in self._detect(pixels)]
