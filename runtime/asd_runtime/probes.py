@@ -12,6 +12,7 @@ from asd_runtime.errors import AsdError, BundleError, EngineError, brief
 from asd_runtime.faces import Face
 from asd_runtime.geometry import Box
 from asd_runtime.heads import Arrays
+from asd_runtime.manifest import Manifest
 from asd_runtime.photo import Photo
 from asd_runtime.pipeline import Pipeline, Stopwatch
 
@@ -32,7 +33,11 @@ def stage_outputs(pipeline: Pipeline, probes: Arrays) -> Iterator[tuple[str, Arr
     yield "filters", pixels[0, ::7, ::7]
     for role, network in pipeline.backbones.items():
         yield role, network(pixels)[0]
-    verdict = pipeline.manifest.head.score(pipeline.head, probes)
+    yield from head_outputs(pipeline.manifest, pipeline.head, probes)
+
+
+def head_outputs(manifest: Manifest, head: Arrays, probes: Arrays) -> Iterator[tuple[str, Array]]:
+    verdict = manifest.head.score(head, probes)
     yield "head", verdict.evidence
     yield "scores", np.column_stack([verdict.scores, verdict.labels])
 
