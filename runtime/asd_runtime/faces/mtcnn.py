@@ -19,7 +19,7 @@ _SMALLEST_PIXELS = 16
 _PROPOSED = math.log(0.6 / 0.4)
 _CONFIRMED = math.log(0.8 / 0.2)
 _SURELY_UPRIGHT = 6.0  # O-Net's log-odds; below them, it also looks at the face turned
-_TURN_MARGIN = 4.0
+_TURN_MARGIN = 3.2
 # Smooth sampling shifts each edge a little against the mtcnn package's: the mean shift, in face widths.
 _ALIGNMENT = np.array([0.013, 0.003, 0.001, -0.009])
 
@@ -56,6 +56,8 @@ def _confirmed(proposer: Proposer, box: Array) -> Array | None:
     if first[LOG_ODDS] < _CONFIRMED:
         return None
     second = proposer.look("onet", first[:4])
+    if second[LOG_ODDS] < _CONFIRMED:
+        return None
 
     def log_odds(quarters: int) -> float:
         return (proposer.look("onet", first[:4], quarters) if quarters else second)[LOG_ODDS]
