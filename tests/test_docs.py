@@ -5,6 +5,7 @@ import shlex
 import shutil
 import typing
 
+import numpy as np
 import pytest
 
 import asd_convert.cli
@@ -14,6 +15,7 @@ from asd_convert.conversion.targets import TARGETS
 from asd_convert.heads import HEADS
 from asd_convert.recipes.recipe import Recipe
 from asd_convert.recipes.recipe_file import _hints, load_recipe
+from tests.runtime.test_video import write_video
 from tests.support import ROOT, run
 
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]}
@@ -40,7 +42,8 @@ def test_every_setting_backbone_and_target_is_documented():
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+    prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = (page.parent / file).resolve() if file else page
         assert target.exists()
         if anchor:
@@ -50,7 +53,8 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_runtime_and_recipe_snippets_run(bundle, photo, tmp_path):
+def test_the_runtime_and_recipe_snippets_run(bundle, face, photo, tmp_path):
+    write_video(tmp_path / "video.mp4", [np.asarray(face)] * 3)
     shutil.copy(bundle, tmp_path / "model.asd")
     for snippet in re.findall(r"```python\n(import asd_runtime.*?)```", TEXT, re.S):
         assert "smiling" in run("python", "-c", snippet, cwd=photo.parent).stdout

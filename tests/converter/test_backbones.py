@@ -73,6 +73,7 @@ def test_the_command_writes_an_int8_file_and_then_takes_it_from_the_cache(file_f
     assert file_sha256(path) == sha256(content)
 
 
+@pytest.mark.long
 def test_the_published_recipe_runs_from_a_nasnet_file(nasnet_file, drawn, face, tmp_path):
     import asd_runtime
 

@@ -132,7 +132,7 @@ def test_int8_that_ends_in_float_fails_if_asked_for_and_is_the_headline_if_not(t
 
 
 def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(tiny, drawn, tmp_path, monkeypatch, capsys):
-    def damaged(quantize, *arguments, search=convert.search):
+    def damaged(quantize, *arguments, search=convert.search, **options):
         """A fault after the precision search, which would otherwise heal it."""
         graph, scheme = quantize.quantize(quantize.candidates)
         coarse = {
@@ -140,7 +140,7 @@ def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(tiny, drawn, tmp_pa
         }
         write = arguments[-2]
         content = write(graph, dataclasses.replace(scheme, weights=coarse))
-        return dataclasses.replace(search(quantize, *arguments), content=content)
+        return dataclasses.replace(search(quantize, *arguments, **options), content=content)
 
     monkeypatch.setenv("ASD_EDGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(convert, "search", damaged)

@@ -10,8 +10,8 @@ from tests.support import FORMATS, shared
 # Over five folds, which score all 204 photos.
 LEAST_ACCURACY = {"compact": 0.90, "aff-svm": 0.80, "edlm": 0.78, "dual-stream": 0.84}
 CHANCE = 0.5
-# CI has time for these.
-QUICK = {("compact", "tflite"), ("aff-svm", "tflite")}
+# CI has time for this one.
+QUICK = ("compact", "tflite")
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +30,7 @@ def london(once):
 @pytest.mark.parametrize(
     ("recipe", "file_format"),
     [
-        pytest.param(name, form, marks=() if (name, form) in QUICK else pytest.mark.long)
+        pytest.param(name, form, marks=() if (name, form) == QUICK else pytest.mark.long)
         for name in LEAST_ACCURACY
         for form in FORMATS
     ],

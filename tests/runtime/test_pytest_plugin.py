@@ -37,6 +37,7 @@ def test_the_example_passes_unchanged_code_on_a_slower_machine_and_fails_slower_
             "TICK": str(tick),
             "COST": str(cost),
         }
+        environment.pop("PYTEST_XDIST_WORKER", None)  # pytest-benchmark turns itself off in a worker
         return run("pytest", *options, code=code, cwd=tmp_path, env=environment).stdout
 
     assert "--asd-save-baseline" in check(1, 1000, code=1)
