@@ -271,3 +271,24 @@ def test_the_release_workflow_is_valid_and_its_commands_run(bundles, drawn, tmp_
             )
     assert "Comparison: passed" in (tmp_path / "summary").read_text()
     assert asd_convert.inspect(tmp_path / "out/model.asd")["signed"]
+
+
+@pytest.mark.parametrize("has_splits", [False, True])
+def test_photos_without_a_face_are_no_commoner_among_the_evaluated_than_in_the_data(has_splits, drawn, tmp_path):
+    rows = [[sample.path, sample.label, sample.subject] for sample in read_samples(drawn)]
+    random = np.random.default_rng(0)
+    for number in range(40):
+        blotches = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
+        blotches.resize((96, 96)).save(tmp_path / f"{number}.png")
+        rows.append([tmp_path / f"{number}.png", EXPRESSIONS[number % 3], f"nobody {number}"])
+    tested = set(list(dict.fromkeys(row[2] for row in rows))[::5])
+    with (tmp_path / "labels.csv").open("w", newline="") as stream:
+        table = csv.writer(stream)
+        table.writerow(["file", "label", "subject", "split"][: 3 + has_splits])
+        table.writerows([*row, "test" if row[2] in tested else "train"][: 3 + has_splits] for row in rows)
+    settings = {"cnn": "mobilenetv2@blocks.1", "size": 32, "augment_to": 0, "fine_tune": 0, "holdout": 0.2}
+    options = asd_convert.ExportOptions(precision="fp32")
+    asd_convert.build("compact", tmp_path / "labels.csv", tmp_path / "model.asd", options, settings=settings)
+    photos = asd_convert.evaluate(tmp_path / "model.asd", tmp_path / "labels.csv", quick=True).photos
+    assert photos.scored == 12
+    assert photos.evaluated - photos.scored == pytest.approx(8, abs=4)

@@ -51,7 +51,9 @@ def learn(
         held_out_result=_measured(trained, rows),
     )
     stored = {role: StoredBackbone.of(source) for role, source in sources.items()}
-    return Checkpoint(recipe, classes, stored, trained.head, identities[split.used], record), skipped
+    readable = identities.files != 0
+    seen = split.used | (readable & _faceless_in_training(recipe.training, samples, groups, usable, seed))
+    return Checkpoint(recipe, classes, stored, trained.head, identities[seen], record), skipped
 
 
 def _split(training: Training, samples: list[Sample], labels: Array, groups: Array, usable: Array, seed: int) -> Split:
@@ -67,6 +69,19 @@ def _split(training: Training, samples: list[Sample], labels: Array, groups: Arr
         if not (labels[used & ~valid] == index).any():
             raise DataError(f"the class {name!r} has no usable photo to train on: add some to the train split")
     return Split(used, valid if valid.any() else validation_rows(labels, groups, used, training.validation, seed))
+
+
+def _faceless_in_training(training: Training, samples: list[Sample], groups: Array, usable: Array, seed: int) -> Array:
+    """Photos without a usable face are split too. All of them among the few held-out ones would sink the accuracy.
+
+    One that is related to a usable photo follows that photo by itself.
+    """
+    tested = np.array([sample.split == "test" for sample in samples])
+    if tested.any():
+        held_out = np.isin(groups, groups[tested])
+    else:
+        held_out = np.random.default_rng(seed).random(len(samples))[groups] < training.holdout
+    return ~held_out & ~np.isin(groups, groups[usable])
 
 
 def _measured(trained: Trained, rows: Rows) -> HeldOut | None:
