@@ -48,6 +48,10 @@ class GateError(AsdError):
         self.report = report
 
 
+class QuantizationError(GateError):
+    """INT8 causes more feature error than is allowed."""
+
+
 def suggestion(word: object, known: Iterable[object]) -> str:
     """The remedy for a misspelt name."""
     names = [str(name) for name in known]

@@ -154,6 +154,26 @@ def test_a_damaged_quantization_exits_3_and_leaves_no_bundle(tiny, drawn, tmp_pa
     assert json.loads(capsys.readouterr().out)["passed"] is False
 
 
+def test_a_search_that_was_too_bold_gets_a_second_attempt(tiny, drawn, tmp_path, monkeypatch):
+    limits = []
+
+    def bold_at_first(quantize, images, features, per_token, budget, *rest, search=convert.search, **options):
+        limits.append(budget.limit)
+        if len(limits) == 1:
+            budget = dataclasses.replace(budget, aim=1, limit=1)
+        return search(quantize, images, features, per_token, budget, *rest, **options)
+
+    monkeypatch.setenv("ASD_EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(convert, "search", bold_at_first)
+    gate = asd_convert.export(tiny, drawn, tmp_path / "model.asd", ExportOptions(max_error=0.01)).gate
+    assert gate.feature_errors["cnn"] <= 0.01
+    assert limits[1] < limits[0]
+    limits.clear()
+    made = asd_convert.convert_backbone(TINY["cnn"], tmp_path / "net.tflite", calibration=drawn.parent, max_error=0.01)
+    assert made.feature_error <= 0.01
+    assert limits[1] < limits[0]
+
+
 def test_the_precision_search_heals_a_layer_that_rounds_badly(tiny, drawn, tmp_path, monkeypatch):
     spoilt = []
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,10 +16,11 @@ from asd_convert.conversion.shares import Shares
 from asd_convert.conversion.targets import find_target
 from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, Shot
-from asd_convert.errors import DataError
+from asd_convert.errors import DataError, QuantizationError
 from asd_convert.pictures.augment import roughened
 from asd_convert.quantize.budget import Budget
 from asd_convert.recipes.recipe import Recipe
+from asd_convert.support.progress import log
 from asd_runtime.about import Check, is_int8
 from asd_runtime.arrays import Array
 
@@ -27,7 +30,11 @@ _CALIBRATION_PICTURES = 64
 _SEARCH_PICTURES = 32
 _ROUGH_EVERY = 6
 _ENOUGH_GATE_PHOTOS = 30
-_MARGIN_FOR_FEW = 0.7
+_MARGIN_FOR_FEW = 0.8  # of the usual one
+_SECOND_MARGIN = 0.85  # of the first
+_MOST_TRIES = 4  # photos for each crop that is wanted
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,15 @@ class Tuning:
 
     def for_gate_of(self, photos: int) -> Tuning:
         """The error is measured against how much the gate's photos differ, and a few people may differ little."""
-        return self if photos >= _ENOUGH_GATE_PHOTOS else replace(self, margin=_MARGIN_FOR_FEW)
+        return self if photos >= _ENOUGH_GATE_PHOTOS else replace(self, margin=_MARGIN_FOR_FEW * self.margin)
+
+    def with_second_attempt(self, attempt: Callable[[Tuning], Made]) -> Made:
+        """The search judges by few pictures. Where held-out ones show it too bold, more layers must stay in float."""
+        try:
+            return attempt(self)
+        except QuantizationError:
+            log.info("the feature error is too large on held-out photos: converting again, with a wider margin")
+        return attempt(replace(self, margin=_SECOND_MARGIN * self.margin))
 
     def convert(self, source: SourceModel, pictures: Pictures, options: ExportOptions) -> tuple[bytes, Converted]:
         budget = Budget(self.aim, self.int8_share, self.margin * options.max_error)
@@ -62,14 +77,16 @@ ALONE = Tuning(aim=0.065, int8_share=0.92, margin=0.85, plain_search=_SEARCH_PIC
 
 
 def crops_of(recipe: Recipe, samples: list[Sample], count: int, seed: int, *, plain: int) -> list[Array]:
-    """About `count` crops: up to `plain` photos as they are, and the rest varied."""
+    """`count` crops, unless most photos lack a face: up to `plain` photos as they are, and the rest varied."""
     order = np.random.default_rng(seed).permutation(len(samples))
     shots = []
-    for number in range(count):
+    for number in range(_MOST_TRIES * count):
         variation = None if number < min(plain, len(samples)) else (seed, number)
         shots.append(Shot(samples[order[number % len(samples)]].path, variation))
+    untried = iter(shots)
     with Crops(recipe) as crops:
-        crops.add(shots, "preparing pictures")
+        while more := list(itertools.islice(untried, count - len(crops))):
+            crops.add(more, "preparing pictures")
         if len(crops) < count // 4:
             raise DataError(
                 "too few of the calibration photos have one clear face: give photos like those that the model will see"

@@ -17,7 +17,7 @@ from asd_convert.conversion.shares import LEAST_TUNING_PHOTOS, share_for_backbon
 from asd_convert.conversion.targets import DEFAULT_TARGET
 from asd_convert.data.dataset import Sample
 from asd_convert.data.identity import file_hashes
-from asd_convert.errors import DataError, GateError, UsageError
+from asd_convert.errors import DataError, GateError, QuantizationError, UsageError
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.quantize.metrics import feature_error
 from asd_convert.recipes.recipe import Recipe
@@ -101,7 +101,8 @@ def convert_backbone(
 
     def make() -> Entry:
         log.info("loading %s", name)
-        return _convert(load_source(name, weights, seed=seed, offline=offline), samples, options)
+        source = load_source(name, weights, seed=seed, offline=offline)
+        return calibrating.ALONE.with_second_attempt(lambda tuning: _convert(source, samples, options, tuning))
 
     inputs = [name, weights_key(weights), seed, file_hashes(samples), asdict(options)]
     fields, members = cached(f"exporting {name}", inputs, make)
@@ -119,15 +120,16 @@ def _photos(folder: Path) -> list[Sample]:
     return [Sample(photos[index], "") for index in chosen]
 
 
-def _convert(source: SourceModel, samples: list[Sample], options: ExportOptions) -> Entry:
+def _convert(source: SourceModel, samples: list[Sample], options: ExportOptions, tuning: calibrating.Tuning) -> Entry:
     """The fields of a `BackboneResult`, and the graph."""
     pictures, checked = _photo_pictures(source, samples) if samples else _drawn_pictures(source)
-    content, converted = calibrating.ALONE.convert(source, pictures, options)
+    content, converted = tuning.convert(source, pictures, options)
     features = converting.run_file(content, options.format, checked)
     error = feature_error(features, converting.source_features(source, checked))
     if not error <= options.max_error:
-        raise GateError(
-            f"the feature error is {error:.3g}, above {options.max_error:g}, so no file was written: raise --precision"
+        kind = QuantizationError if converted.int8_share else GateError
+        raise kind(
+            f"the feature error is {error:.4g}, above {options.max_error:g}, so no file was written: raise --precision"
         )
     if in_float := failures(calibrating.precision_checks(options.precision, {source.info.name: converted})):
         raise GateError(f"the gate failed, so no file was written: {in_float}. {calibrating.FLOAT_REMEDY}")

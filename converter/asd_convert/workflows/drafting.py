@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 import dacite
 
-from asd_convert.conversion.calibration import UNDER_A_HEAD
+from asd_convert.conversion.calibration import UNDER_A_HEAD, Tuning
 from asd_convert.conversion.convert import Converted
 from asd_convert.conversion.options import ExportOptions
 from asd_convert.conversion.shares import Shares, share_for_model
@@ -45,12 +45,19 @@ class Draft:
         return fitted + self.shares.identities[tuned_only]
 
 
-def draft_bundle(checkpoint: Checkpoint, samples: list[Sample], options: ExportOptions, *, offline: bool) -> Draft:
+def draft_bundle(
+    checkpoint: Checkpoint,
+    samples: list[Sample],
+    options: ExportOptions,
+    tuning: Tuning = UNDER_A_HEAD,
+    *,
+    offline: bool,
+) -> Draft:
     recipe = checkpoint.recipe
     faces = face_graphs(recipe.face.stage, options.format, offline=offline)
     shares = share_for_model(samples, checkpoint.seen)
     sources = {role: stored.load() for role, stored in checkpoint.backbones.items()}
-    tuning = UNDER_A_HEAD.for_gate_of(len(shares.held_out_photos))
+    tuning = tuning.for_gate_of(len(shares.held_out_photos))
     pictures = tuning.pictures(recipe, shares)
     graphs = {}
     converted = {}

@@ -25,9 +25,11 @@ from asd_convert.workflows.fitting import FitResult, fit
 from asd_runtime.about import GateReport
 
 if TYPE_CHECKING:
+    from asd_convert.conversion import calibration as calibrating
     from asd_convert.evidence import own_outputs
     from asd_convert.workflows import drafting, file_releasing, releasing
 else:
+    calibrating = LazyModule("asd_convert.conversion.calibration")
     own_outputs = LazyModule("asd_convert.evidence.own_outputs")
     drafting = LazyModule("asd_convert.workflows.drafting")
     file_releasing = LazyModule("asd_convert.workflows.file_releasing")
@@ -118,8 +120,8 @@ def export(
     interface = choose_interface(fitted.recipe, asked, output)
     chosen = _with_format(replace(asked, format=format_of(output) or asked.format), fitted)
 
-    def make() -> Entry:
-        draft = drafting.draft_bundle(fitted, samples, chosen, offline=offline)
+    def make(tuning: calibrating.Tuning) -> Entry:
+        draft = drafting.draft_bundle(fitted, samples, chosen, tuning, offline=offline)
         if interface:
             content, gate = file_releasing.release_file(draft, interface, offline=offline)
             members = {"file": content}
@@ -130,7 +132,7 @@ def export(
         return {"gate": asdict(gate), "photos": asdict(_counts(draft.shares))}, members
 
     key = [_fingerprint(fitted), describe_samples(samples), _options_key(chosen), format_of(output)]
-    fields, members = cached("exporting", key, make)
+    fields, members = cached("exporting", key, lambda: calibrating.UNDER_A_HEAD.with_second_attempt(make))
     if interface:
         write_file(output, members["file"])
     else:
