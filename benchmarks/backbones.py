@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,15 @@ from benchmarks.routes import Route, Routes, features_of, import_openvino, open_
 from benchmarks.work import WORK
 
 _ENGINES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
+DISTILLING_STEP = "stock/distilled-nasnet"
+
+
+@dataclass(frozen=True)
+class Distilled:
+    """How NASNetMobile was trained."""
+
+    steps: int
+    explained: float  # the share of its teacher's variance, on test photos
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,11 @@ class Backbone:
     name: str  # as asd-convert knows it
     size: int = 224
     transformer: bool = False
-    weights: str | None = None
+    weights: Path | None = None  # None for the pretrained ones
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (crops.STEP, DISTILLING_STEP) if self.weights else (crops.STEP,)
 
     @property
     def stock_step(self) -> str:
@@ -79,19 +91,14 @@ class Backbone:
 
     def prepare_ours(self, file_format: str) -> Routes:
         path = WORK / self.our_step(file_format) / f"model.{file_format}"
-        # Any real limit would send most layers of a random network back to float.
-        limit: dict[str, Any] = {"max_error": 10.0} if self.weights else {}
-        asd_convert.convert_backbone(
-            self.name, path, calibration=crops.folder_of("train"), weights=self.weights, **limit
-        )
-        return Routes([self._judged(f"ours {file_format}", path, np.uint8)])
+        made = asd_convert.convert_backbone(self.name, path, calibration=crops.folder_of("train"), weights=self.weights)
+        route = self._judged(f"ours {file_format}", path, np.uint8)
+        return Routes([replace(route, int8_share=made.conversion.int8_share)])
 
     def _judged(self, name: str, path: Path, input_type: type) -> Route:
         size = sum(part.stat().st_size for part in (path, path.with_suffix(".bin")) if part.exists())
-        error = None
-        if not self.weights:
-            pictures: Array = crops.read("test", self.size).astype(input_type)
-            error = feature_error(features_of(open_file(path), pictures), self._exact_features)
+        pictures: Array = crops.read("test", self.size).astype(input_type)
+        error = feature_error(features_of(open_file(path), pictures), self._exact_features)
         return Route(name, str(path.relative_to(WORK)), size, error)
 
     @functools.cached_property
@@ -109,7 +116,7 @@ DENSENET = Backbone("densenet121", "densenet121")
 MOBILENET_V3 = Backbone("mobilenetv3-small", "timm:mobilenetv3_small_100.lamb_in1k")
 MOBILENET_V4 = Backbone("mobilenetv4-conv-small", "timm:mobilenetv4_conv_small.e2400_r224_in1k")
 EFFICIENTNET = Backbone("efficientnet-b0", "timm:efficientnet_b0.ra_in1k")
-NASNET = Backbone("nasnet-mobile", "nasnet-mobile", weights="random")
+NASNET = Backbone("nasnet-mobile", "nasnet-mobile", weights=WORK / DISTILLING_STEP / "nasnet.weights.h5")
 PRETRAINED = (MOBILENET_V3, MOBILENET_V4, EFFICIENTNET, MOBILENET_V2, DEIT, DENSENET)
 ALL = (*PRETRAINED, NASNET)
 

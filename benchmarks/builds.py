@@ -13,8 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import asd_convert
 import asd_runtime
 from asd_convert.data.dataset import read_samples
+from asd_convert.evidence.frames import answer_of, as_input
+from asd_convert.single_file import bare_engine
+from asd_convert.single_file.contents import read_single_file
 from asd_runtime.about import GateReport
 from asd_runtime.faces import FaceSettings
 from asd_runtime.threads import usable_cores
@@ -28,6 +32,8 @@ FEW_PHOTOS = 200
 MANY_PHOTOS = 2536  # the size of the papers' training set
 SMALLEST_FACES = (FaceSettings().smallest, 0.1)  # the default, and a setting for faces that are near
 FOLDS_STEP = "ours/compact-london"
+CONFIDENCE_STEP = "ours/compact-confidence"
+LEAST_ANSWERED = 0.8
 _SETTINGS = {"aff-svm": ["--set", "cnn=mobilenetv2"]}  # NASNetMobile's pretrained weights are not always in reach
 
 
@@ -49,6 +55,13 @@ class Built:
     resident_bytes: int
     int8_share: float
     face_stage: str
+
+
+@dataclass(frozen=True)
+class Confidence:
+    level: float
+    answered: float
+    accuracy: Accuracy  # among the answered
 
 
 @dataclass(frozen=True)
@@ -123,8 +136,19 @@ class SingleFile:
     def path(self) -> Path:
         return WORK / self.step / f"model.{self.file_format}"
 
-    def prepare(self) -> None:
+    def prepare(self) -> Accuracy:
+        """How often the bare engine gives the runtime's status and label, on the letterboxed test photos."""
         _asd_convert(Build("compact").step, "build", "compact", "--data", photos.folder_of("train"), "-o", self.path)
+        file = read_single_file(self.path)
+        run = bare_engine.open_file(self.path.read_bytes(), self.file_format)
+        same = []
+        with asd_runtime.load(Build("compact", self.file_format).bundle, 1) as model:
+            for photo in photos.labelled("test"):
+                frame = as_input(photo.path, file)
+                found = answer_of(run(frame), model.manifest.classes)
+                expected = model.predict(frame)
+                same.append((found.status, found.label) == (expected.status, expected.label))
+        return Accuracy.of(sum(same), len(same))
 
 
 def prepared_builds() -> list[Build]:
@@ -139,6 +163,19 @@ def prepare_folds() -> Accuracy:
     _asd_convert(FOLDS_STEP, "build", "compact", "--data", data, "-o", bundle)
     folds = _asd_convert(FOLDS_STEP, "evaluate", bundle, "--data", data, "--folds=5", "--quick")["cross_validation"]
     return Accuracy.of(round(folds["accuracy"]["value"] * folds["photos"]), len(read_samples(data)))
+
+
+def prepare_confidence() -> Confidence:
+    """The level is chosen on the build's held-out photos, and only then tried on the test photos."""
+    bundle = Build("compact").bundle
+    held_out = asd_convert.evaluate(bundle, photos.folder_of("train"), quick=True).metrics
+    assert held_out is not None
+    level = max(own.min_confidence for own in held_out.confidence_levels if own.answered >= LEAST_ANSWERED)
+    tested = photos.labelled("test")
+    with asd_runtime.load(bundle, min_confidence=level) as model:
+        labels = [model.predict(photo.path).label for photo in tested]
+    right = [label == photo.label for label, photo in zip(labels, tested, strict=True) if label]
+    return Confidence(level, len(right) / len(tested), Accuracy.of(sum(right), len(right)))
 
 
 def _answer(model: asd_runtime.Model, content: bytes) -> Answer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -21,13 +22,17 @@ Split = Literal["train", "test"]
 
 
 def prepare() -> None:
-    find = opencv_stages.YuNet()
     for split in ("train", "test"):
         folder_of(split).mkdir(exist_ok=True)
-        images = (opencv_stages.decode(photo.path.read_bytes()) for photo in labelled(split))
-        found = (opencv_stages.crop(image, face, SIZE) for image in images if (face := find(image)))
-        for index, pixels in enumerate(itertools.islice(found, COUNT)):
+        for index, pixels in enumerate(itertools.islice(faces(split), COUNT)):
             Image.fromarray(pixels).save(folder_of(split) / f"{index}.png")
+
+
+def faces(split: Split) -> Iterator[Array]:
+    """The crop of every photo that has a face."""
+    find = opencv_stages.YuNet()
+    images = (opencv_stages.decode(photo.path.read_bytes()) for photo in labelled(split))
+    return (opencv_stages.crop(image, face, SIZE) for image in images if (face := find(image)))
 
 
 def folder_of(split: Split) -> Path:

@@ -10,7 +10,7 @@ import jinja2
 
 from asd_runtime.machine import describe_processor
 from asd_runtime.threads import usable_cores
-from benchmarks import crops, mediapipe_stage, plot, search
+from benchmarks import builds, crops, mediapipe_stage, plot, search
 from benchmarks.results import Results
 from benchmarks.steps import all_steps
 from benchmarks.tables import TABLES, with_interval
@@ -38,6 +38,7 @@ def write_page(results: Results, folder: Path) -> None:
         processor=describe_processor(),
         cores=usable_cores(),
         versions=", ".join(f"{name} {version}" for name, version in versions.items()),
+        builds=builds,
         crops=crops,
         search=search,
         not_run=list(dict.fromkeys(step.topic or f"`{step.name}`" for step in all_steps() if not is_done(step.name))),

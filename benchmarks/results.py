@@ -9,9 +9,9 @@ from pathlib import Path
 
 import dacite
 
-from benchmarks import builds, peers, photos, search
+from benchmarks import backbones, builds, peers, photos, search
 from benchmarks.answers import Accuracy, Trained
-from benchmarks.builds import Build, Built
+from benchmarks.builds import Build, Built, SingleFile
 from benchmarks.work import Figures, is_done, read_figures
 
 
@@ -40,12 +40,17 @@ class Results:
         self.usual = self.timing(f"recipes[{photos.USUAL_SIZE}]")
         self.peer = _figures(peers.TRAINING_STEP, Trained)
         self.folds = _figures(builds.FOLDS_STEP, Accuracy)
+        self.confidence = _figures(builds.CONFIDENCE_STEP, builds.Confidence)
+        self.distilled = _figures(backbones.DISTILLING_STEP, backbones.Distilled)
         self.searches = _figures(search.STEP, search.Searches)
         self.few = self.built(Build("compact", photos=builds.FEW_PHOTOS))
         self.recipes = {recipe: built for recipe in builds.RECIPES if (built := self.built(Build(recipe)))}
 
     def timing(self, test: str) -> Timing:
         return self._timings.get(f"test_{test}", Timing())
+
+    def agreement(self, single: SingleFile) -> Accuracy:
+        return read_figures(single.step, Accuracy)
 
     def built(self, build: Build) -> Built | None:
         return _figures(build.step, Built)

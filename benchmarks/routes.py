@@ -23,11 +23,12 @@ class Route:
     name: str
     file: str  # below the work folder
     bytes: int
-    error: float | None  # the feature error; None with random weights, for which it means nothing
+    error: float  # the feature error
+    int8_share: float | None = None  # of the multiply-adds; known for our own files
 
     @property
     def usable(self) -> bool:
-        return self.error is None or self.error <= USABLE_ERROR
+        return self.error <= USABLE_ERROR
 
     def open(self) -> Network:
         return open_file(WORK / self.file)

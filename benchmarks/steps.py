@@ -15,8 +15,9 @@ from benchmarks.builds import Build, SingleFile
 from benchmarks.work import finish
 
 if TYPE_CHECKING:
-    from benchmarks import peer_training
+    from benchmarks import nasnet_training, peer_training
 else:
+    nasnet_training = LazyModule("benchmarks.nasnet_training")
     peer_training = LazyModule("benchmarks.peer_training")
 
 
@@ -46,15 +47,17 @@ def all_steps() -> list[Step]:
         *(_build(Build(recipe)) for recipe in lite),
         _build(Build("compact", photos=builds.FEW_PHOTOS)),
         Step(builds.FOLDS_STEP, builds.prepare_folds),
-        *(Step(own.step, own.prepare, (Build("compact").step,)) for own in map(SingleFile, builds.FORMATS)),
+        Step(builds.CONFIDENCE_STEP, builds.prepare_confidence, (Build("compact").step,)),
+        *map(_single_file, builds.FORMATS),
         *(_build(Build(recipe)) for recipe in reversed(published)),
         *(_ours(backbone, file_format) for backbone in backbones.PRETRAINED for file_format in builds.FORMATS),
         *(_build(Build(recipe, "onnx")) for recipe in (*lite, *published)),
+        Step(backbones.DISTILLING_STEP, lambda: nasnet_training.prepare(), (crops.STEP,)),
+        _stock(nasnet),
+        *(_ours(nasnet, file_format) for file_format in builds.FORMATS),
         Step(search.STEP, search.prepare),
         *_optional("the build on ten times the photos", _build(tenfold, alone=True)),
-        *_optional("NASNetMobile", _stock(nasnet), *(_ours(nasnet, file_format) for file_format in builds.FORMATS)),
-        *_optional("OpenVINO", *map(_openvino, backbones.PRETRAINED)),
-        *_optional("NASNetMobile", _openvino(nasnet)),
+        *_optional("OpenVINO", *map(_openvino, backbones.ALL)),
     ]
 
 
@@ -67,8 +70,13 @@ def _build(build: Build, *, alone: bool = False) -> Step:
     return Step(build.step, build.prepare, needs, alone)
 
 
+def _single_file(file_format: str) -> Step:
+    single = SingleFile(file_format)
+    return Step(single.step, single.prepare, (Build("compact", file_format).step,))
+
+
 def _stock(backbone: Backbone) -> Step:
-    return Step(backbone.stock_step, backbone.prepare_stock, (crops.STEP,))
+    return Step(backbone.stock_step, backbone.prepare_stock, backbone.needs)
 
 
 def _openvino(backbone: Backbone) -> Step:
@@ -77,7 +85,7 @@ def _openvino(backbone: Backbone) -> Step:
 
 def _ours(backbone: Backbone, file_format: str) -> Step:
     make = functools.partial(backbone.prepare_ours, file_format)
-    return Step(backbone.our_step(file_format), make, (crops.STEP,))
+    return Step(backbone.our_step(file_format), make, backbone.needs)
 
 
 if __name__ == "__main__":  # one step, in the process that `prepare` starts for it

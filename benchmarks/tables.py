@@ -159,6 +159,7 @@ def single_files(results: Results) -> Rows:
                 "file, MB": _megabytes(single.path.stat().st_size),
                 "ms": _ms(own),
                 "its time against `predict`'s": f"{own / times[f'{name}, predict']:.2f}x",
+                "same status and label": with_interval(results.agreement(single)),
             }
 
 
@@ -214,7 +215,7 @@ def _backbone_row(backbone: backbones.Backbone, times: dict[str, float]) -> dict
         return sorted(routes, key=lambda route: times[route.name])
 
     def cell(route: Route) -> str:
-        error = "" if route.error is None or "float" in route.name else f" ({route.error:.3f})"
+        error = "" if "float" in route.name else f" ({route.error:.3f})"
         return _ms(times[route.name]) + error
 
     stock = timed(backbone.stock_step, backbone.openvino_step)
@@ -222,13 +223,15 @@ def _backbone_row(backbone: backbones.Backbone, times: dict[str, float]) -> dict
         return {}
     best = next(route for route in stock if route.usable)
     quantized = [route for route in stock if "float" not in route.name]
-    truest = min(quantized, key=lambda route: route.error or 0)
-    ours = timed(*map(backbone.our_step, FORMATS))
+    truest = min(quantized, key=lambda route: route.error)
+    our_steps = [backbone.our_step(file_format) for file_format in FORMATS]
+    ours = timed(*our_steps)
     by_name = {route.name: cell(route) for route in ours}
     return {
-        "backbone": backbone.key + (", random weights" if backbone.weights else ""),
+        "backbone": backbone.key + (", distilled" if backbone.weights else ""),
         "our TFLite": by_name.get("ours tflite", _MISSING),
         "our ONNX": by_name.get("ours onnx", _MISSING),
+        "multiply-adds in INT8": " / ".join(f"{own.int8_share:.0%}" for own in prepared_routes(*our_steps)),
         "fastest usable stock": f"{cell(best)}, {best.name}",
         "speed against it": f"{times[best.name] / times[ours[0].name]:.2f}x" if ours else _MISSING,
         "size against it": f"{ours[0].bytes / best.bytes:.0%}" if ours else _MISSING,
