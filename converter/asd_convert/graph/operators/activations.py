@@ -137,6 +137,7 @@ class Gate(Curve):
 class Sigmoid(Gate):
     fixed_quantization = Quantization(1 / 256, 0)
     weighting_per_value = 6.0
+    saved_per_value = -6.0  # with a weight, which SiLU nearly always needs, 8 bits take two slow products
 
     def compute_in_int8(self, node: Node, inputs: list[torch.Tensor]) -> torch.Tensor | None:
         if not node.weight.size:

@@ -49,6 +49,7 @@ class Multiply(Operator):
 
     name = "multiply"
     int8 = Int8.STATIC
+    saved_per_value = -9.0  # XNNPACK's 8-bit MUL takes three times as long as its float one
     fuses_clamp = True
     tokenwise = True
 
