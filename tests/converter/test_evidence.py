@@ -59,6 +59,8 @@ def test_intervals_respect_subjects_and_doubt_a_perfect_score():
     by_photo, by_subject = (accuracy(Predictions(truth, right, scores, np.arange(200) // size)) for size in (1, 10))
     assert by_subject.high - by_subject.low > 2 * (by_photo.high - by_photo.low)
     assert accuracy(Predictions(truth, truth, scores, np.arange(200) // 20)).low < 0.75
+    one_wrong = Predictions(truth[:30], (np.arange(30) > 0).astype(int), scores[:30], np.arange(30))
+    assert accuracy(one_wrong).low < 0.85
 
 
 def test_a_photo_without_a_label_counts_against_accuracy_and_the_share_answered():

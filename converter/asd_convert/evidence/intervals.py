@@ -52,8 +52,10 @@ def _estimate(value: float, draws: Array, trials: int | None) -> Estimate:
     if np.isnan(draws).all():
         return Estimate(value)
     low, high = np.nanpercentile(draws, (2.5, 97.5))
-    if trials and low == high:  # resampling cannot doubt a perfect score, but few subjects should
+    if trials and (low == high or low == 0 or high == 1):  # resampling can hardly doubt a score near perfection
         from scipy.stats import binomtest  # slow to import
 
-        low, high = binomtest(round(value * trials), trials).proportion_ci(method="wilson")
+        wilson = binomtest(round(value * trials), trials).proportion_ci(method="wilson")
+        low = min(low, wilson.low)
+        high = max(high, wilson.high)
     return Estimate(value, min(float(low), value), max(float(high), value))
