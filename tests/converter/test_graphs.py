@@ -19,7 +19,7 @@ from asd_convert.quantize.multiply_adds import count_multiply_adds
 from asd_convert.quantize.plan import Plan, plans
 from asd_convert.quantize.quantizer import Quantizer
 from asd_convert.quantize.rounding import round_weights
-from asd_convert.quantize.search import settle
+from asd_convert.quantize.search import search, settle
 from asd_convert.quantize.sensitivity import measure_sensitivity
 from asd_convert.quantize.statistics import Moments
 from tests.support import FORMATS
@@ -145,6 +145,37 @@ def test_the_search_stays_within_its_limit_and_takes_back_an_overshoot(seed):
     plan, content = settle(ladder, Budget(0.1, 1, 0.1), lambda own: (repr(own), measured[ladder.index(own)]))
     assert content == repr(plan)
     assert 0.06 < measured[ladder.index(plan)] <= 0.1
+
+
+def test_the_search_grows_bolder_where_its_estimates_were_too_high():
+    estimates = np.linspace(0.4, 0, 41)
+    ladder = [Plan(frozenset(range(40 - index)), error, 1 - index / 40) for index, error in enumerate(estimates)]
+    plan, _ = settle(ladder, Budget(0.1, 1, 0.1), lambda own: (b"file", own.error / 3))
+    assert plan.error / 3 == pytest.approx(0.095, abs=0.006)
+
+
+def test_ranges_grow_where_one_unusual_picture_is_clipped():
+    random = np.random.default_rng(0)
+    graph = Graph((1, 24, 24, 3), "uint8")
+    start = graph.add("offset", INPUT, bias=np.full((1, 1, 24, 3), -1))
+    coarse = graph.add("conv", start, weight=random.random((16, 4, 4, 3)) / 100, stride=4, activation="relu")
+    mixed = graph.add("conv", coarse, weight=random.random((16, 1, 1, 16)), activation="relu")
+    graph.outputs = [graph.add("reshape", graph.add("mean", mixed))]
+    unseen = pictures(1, 32) // 2
+    unseen[-1] = 200
+    expected = features(graph, unseen)
+    found = search(
+        Quantizer(graph, pictures(0, 16) // 2, limit_pairs=False),
+        unseen,
+        expected,
+        set(),
+        Budget(0.05, 0.9, 0.05),
+        lambda rescaled, scheme: write_graph(rescaled, scheme, "tflite"),
+        lambda content: run_file(content, "tflite", unseen),
+        weight_only=False,
+    )
+    assert found.int8_share > 0.9
+    assert feature_error(run_file(found.content, "tflite", unseen), expected) <= 0.05
 
 
 def test_the_search_never_settles_on_nan():

@@ -46,16 +46,20 @@ class Quantizer:
         self._attention: dict[str, ScoreQuantization] = {}
         if int8_scores:
             graph, self._attention = balance_attention(graph, calibration)
-        graph, rebased = rebase_bottlenecks(condition_vectors(graph, calibration), calibration)
+        graph, self._rebased = rebase_bottlenecks(condition_vectors(graph, calibration), calibration)
         self.graph = graph
         self.candidates = frozenset(_candidates(graph) | self._attention.keys())
         self._limit_pairs = limit_pairs
         self._statistics = gather(graph, calibration)
-        sensitivity = channel_sensitivity(graph, calibration)
-        restore_pixels(graph, self._statistics, sensitivity)
-        self._ranges = widen(graph, self._statistics.ranges, sensitivity, rebased)
-        self._equalizer = Equalizer(graph, self._ranges, sensitivity)
+        self._sensitivity = channel_sensitivity(graph, calibration)
+        restore_pixels(graph, self._statistics, self._sensitivity)
         self._rounded: dict[tuple[str, str], Int8Weights] = {}
+        self.set_ranges()
+
+    def set_ranges(self, extra_room: float = 1.0) -> None:
+        """`extra_room` is that of `widen`."""
+        self._ranges = widen(self.graph, self._statistics.ranges, self._sensitivity, self._rebased, extra_room)
+        self._equalizer = Equalizer(self.graph, self._ranges, self._sensitivity)
 
     def quantize(self, chosen: Set[str], weight_only: Set[str] = frozenset()) -> tuple[Graph, Scheme]:
         """The rescaled graph, and its scheme with the `chosen` candidates in INT8, and INT8 `weight_only` layers."""

@@ -33,7 +33,9 @@ def magnitude(ranges: Array) -> Array:
     return np.abs(ranges).max(0)
 
 
-def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], rebased: Set[str]) -> dict[str, Array]:
+def widen(
+    graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], rebased: Set[str], extra_room: float = 1.0
+) -> dict[str, Array]:
     """Each tensor's ranges, as [2, channels].
 
     Args:
@@ -41,6 +43,7 @@ def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], r
         seen: The ranges in calibration.
         sensitivity: From `channel_sensitivity`.
         rebased: The bottlenecks whose outliers were spread evenly over their channels.
+        extra_room: A further factor on the ranges of the smallest maps. Larger ones get less of it.
     """
     shapes = graph.shapes()
     readers = graph.consumers()
@@ -60,7 +63,7 @@ def widen(graph: Graph, seen: dict[str, Array], sensitivity: dict[str, Array], r
         elif name in sensitivity:
             risk = min(_SMALL_MAP / positions(shapes[name]), 1)
             allowance = _NOISE_FOR_ROOM * min(noise[name], typical_noise)
-            expected = magnitude(ranges[name])
+            expected = magnitude(ranges[name]) * extra_room**risk
             if is_gated and positions(shapes[node.inputs[0]]) > 1:
                 expected = expected * _GATED_HEADROOM ** math.sqrt(risk)
             bound = _bound(node, expected, sensitivity[name], allowance, risk, name in rebased)

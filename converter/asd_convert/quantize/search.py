@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,6 +22,8 @@ from asd_runtime.arrays import Array
 
 _ROUNDS = 5
 _DRIFT_TRUSTED = 0.75  # part of what few photos show is chance
+_FAR_BELOW = 0.6  # of the limit: a first attempt with less error was too cautious
+_ROOM_AGAINST_CLIPPING = 2.0
 _LAYERS_REPORTED = 20
 _STORAGE_ERROR = 0.3  # times a plan's own error; in quadrature, that adds under 5%
 _SMALL_LAYER = 16_384  # weights
@@ -41,6 +44,7 @@ class Outcome:
     plain_error: float  # estimated, with every layer in INT8
     float_layers: list[str]
     layers: list[LayerError]  # those that cause most error
+    clips: bool  # whether a plan failed because its ranges were too narrow
 
 
 def search(
@@ -66,10 +70,30 @@ def search(
         run: Gives a file's features of `images`, on the real engine.
         weight_only: Whether the engine can load INT8 weights into layers that compute in float.
     """
+    once = functools.partial(_search_once, quantizer, images, features, per_token, budget, write, run, weight_only)
+    outcome = once()
+    if outcome.clips and outcome.int8_share < budget.share:
+        log.info("  one picture causes most of the error: searching again, with wider ranges")
+        quantizer.set_ranges(_ROOM_AGAINST_CLIPPING)
+        outcome = max(outcome, once(), key=lambda own: own.int8_share)
+    return outcome
+
+
+def _search_once(
+    quantizer: Quantizer,
+    images: Array,
+    features: Array,
+    per_token: Set[str],
+    budget: Budget,
+    write: Callable[[Graph, Scheme], bytes],
+    run: Callable[[bytes], Array],
+    weight_only: bool,
+) -> Outcome:
     graph = quantizer.graph
     variance = max(float(features.astype(np.float64).var(0).sum()), 1e-60)
     sensitivity = measure_sensitivity(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
     ladder = plans(graph, quantizer.candidates, sensitivity)
+    clipped = []
 
     def attempt(plan: Plan) -> tuple[bytes, float]:
         stored = _worth_storing(graph, plan, sensitivity) if weight_only else set()
@@ -81,6 +105,7 @@ def search(
             rescaled.outputs = [rescaled.add("offset", *rescaled.outputs, bias=-drift)]
             found = found - drift
         error = feature_error(found, features)
+        clipped.append(error > budget.limit and _is_lopsided(found - features))
         log.info("  %.0f%% of the multiply-adds in INT8: feature error %.3f", 100 * plan.int8_share, error)
         return write(rescaled, scheme), error
 
@@ -95,7 +120,14 @@ def search(
         plain_error=sensitivity.total_error(),
         float_layers=[name for name in layers if name not in plan.int8],
         layers=[LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
+        clips=any(clipped),
     )
+
+
+def _is_lopsided(differences: Array) -> bool:
+    """Rounding harms all pictures alike, whereas clipping harms an unusual one."""
+    squares = (differences**2).sum(1)
+    return bool(squares.max() > squares.sum() / 2)
 
 
 def _worth_storing(graph: Graph, plan: Plan, sensitivity: Sensitivity) -> set[str]:
@@ -120,7 +152,7 @@ def _gives_probabilities(graph: Graph) -> bool:
 
 
 def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[bytes, float]]) -> tuple[Plan, bytes]:
-    """Estimates can be a third off, so each attempt's measured error corrects them.
+    """Estimates can be far off either way, so each attempt's measured error corrects them.
 
     A correction can overshoot too, so the plans between a failure and a success are then bisected.
     """
@@ -129,19 +161,21 @@ def settle(ladder: list[Plan], budget: Budget, attempt: Callable[[Plan], tuple[b
     content = None
     correction = 1.0
     for _ in range(_ROUNDS):
-        if content is None:
-            index = ladder.index(_choose(ladder[failed + 1 :], budget, correction))
-        else:
+        if content and failed >= 0:
             index = (failed + passed) // 2
+        else:
+            index = ladder.index(_choose(ladder[failed + 1 :], budget, correction))
+        if content and index >= passed:
+            break
         candidate, error = attempt(ladder[index])
+        correction = error / max(ladder[index].error, 1e-9)
         if not error <= budget.limit and ladder[index].int8:  # NaN fails too
             failed = index
-            correction = error / max(ladder[index].error, 1e-9)
         else:
             passed = index
             content = candidate
-        nothing_between = failed in (-1, passed - 1)
-        if content and (nothing_between or ladder[passed].int8_share >= budget.share):
+        estimate_held = failed == -1 and error > _FAR_BELOW * budget.limit
+        if content and (estimate_held or failed == passed - 1 or ladder[passed].int8_share >= budget.share):
             break
     return ladder[passed], content or attempt(ladder[passed])[0]
 
