@@ -52,6 +52,10 @@ class QuantizationError(GateError):
     """INT8 causes more feature error than is allowed."""
 
 
+class FlippedLabelsError(GateError):
+    """INT8 changes more labels than is allowed."""
+
+
 def suggestion(word: object, known: Iterable[object]) -> str:
     """The remedy for a misspelt name."""
     names = [str(name) for name in known]

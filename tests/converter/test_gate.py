@@ -174,6 +174,22 @@ def test_a_search_that_was_too_bold_gets_a_second_attempt(tiny, drawn, tmp_path,
     assert limits[1] < limits[0]
 
 
+def test_int8_that_flips_labels_gets_a_second_attempt(tiny, drawn, tmp_path, monkeypatch):
+    limits = []
+
+    def shifted_at_first(quantize, images, features, per_token, budget, *rest, search=convert.search, **options):
+        limits.append(budget.limit)
+        if len(limits) == 1:  # the search's bias correction then shifts every feature
+            features = features + np.random.default_rng(0).normal(0, 10, features.shape[1:]) * features.std(0)
+            budget = dataclasses.replace(budget, aim=100, limit=100)
+        return search(quantize, images, features, per_token, budget, *rest, **options)
+
+    monkeypatch.setenv("ASD_EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(convert, "search", shifted_at_first)
+    assert asd_convert.export(tiny, drawn, tmp_path / "model.asd").gate.agreement >= 0.98
+    assert limits[1] < limits[0] / 2
+
+
 def test_the_precision_search_heals_a_layer_that_rounds_badly(tiny, drawn, tmp_path, monkeypatch):
     spoilt = []
 

@@ -16,7 +16,7 @@ from asd_convert.conversion.shares import Shares
 from asd_convert.conversion.targets import find_target
 from asd_convert.data.dataset import Sample
 from asd_convert.data.extract import Crops, Shot
-from asd_convert.errors import DataError, QuantizationError
+from asd_convert.errors import DataError, FlippedLabelsError, QuantizationError
 from asd_convert.pictures.augment import roughened
 from asd_convert.quantize.budget import Budget
 from asd_convert.recipes.recipe import Recipe
@@ -31,7 +31,8 @@ _SEARCH_PICTURES = 32
 _ROUGH_EVERY = 6
 _ENOUGH_GATE_PHOTOS = 30
 _MARGIN_FOR_FEW = 0.8  # of the usual one
-_SECOND_MARGIN = 0.85  # of the first
+_MARGIN_AFTER_ERROR = 0.85  # likewise
+_MARGIN_AFTER_FLIPS = 0.35  # flips grow in step with the error, and must about halve
 _MOST_TRIES = 4  # photos for each crop that is wanted
 
 Made = TypeVar("Made")
@@ -54,9 +55,13 @@ class Tuning:
         """The search judges by few pictures. Where held-out ones show it too bold, more layers must stay in float."""
         try:
             return attempt(self)
+        except FlippedLabelsError:
+            log.info("too many labels differ on held-out photos: converting again, with more layers in float")
+            factor = _MARGIN_AFTER_FLIPS
         except QuantizationError:
-            log.info("the feature error is too large on held-out photos: converting again, with a wider margin")
-        return attempt(replace(self, margin=_SECOND_MARGIN * self.margin))
+            log.info("the feature error is too large on held-out photos: converting again, with more layers in float")
+            factor = _MARGIN_AFTER_ERROR
+        return attempt(replace(self, margin=factor * self.margin))
 
     def convert(self, source: SourceModel, pictures: Pictures, options: ExportOptions) -> tuple[bytes, Converted]:
         budget = Budget(self.aim, self.int8_share, self.margin * options.max_error)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from asd_convert.conversion.calibration import FLOAT_REMEDY, precision_checks
 from asd_convert.conversion.targets import find_target
 from asd_convert.data.seen import record
-from asd_convert.errors import GateError, QuantizationError
+from asd_convert.errors import FlippedLabelsError, GateError, QuantizationError
 from asd_convert.evidence.decoding import reduced_decoding_check, with_reduced_decoding
 from asd_convert.evidence.gate import AGREEMENT_CHECK, CLASSES_CHECK, LABELS_CHECK, Gate
 from asd_convert.evidence.membership import attack_head
@@ -77,10 +77,16 @@ def pass_gate(draft: Draft, gate: Gate) -> GateReport:
         report = replace(report, checks=report.checks + checks)
     if not report.passed:
         cause = f"the gate failed, so nothing was written: {failures(report.checks)}"
-        int8_errors = [report.feature_errors.get(role, 0) for role, own in draft.converted.items() if own.int8_share]
-        kind = QuantizationError if max(int8_errors, default=0) > options.max_error else GateError
-        raise kind(". ".join([cause, *_remedies(draft, report)]), report)
+        raise _kind_of_failure(draft, report)(". ".join([cause, *_remedies(draft, report)]), report)
     return report
+
+
+def _kind_of_failure(draft: Draft, report: GateReport) -> type[GateError]:
+    """The narrower kinds are those that less INT8 may mend."""
+    int8_errors = [report.feature_errors.get(role, 0) for role, own in draft.converted.items() if own.int8_share]
+    if int8_errors and any(check.name == AGREEMENT_CHECK and not check.passed for check in report.checks):
+        return FlippedLabelsError
+    return QuantizationError if max(int8_errors, default=0) > draft.options.max_error else GateError
 
 
 def _remedies(draft: Draft, report: GateReport) -> list[str]:
