@@ -190,6 +190,13 @@ def test_int8_that_flips_labels_gets_a_second_attempt(tiny, drawn, tmp_path, mon
     assert limits[1] < limits[0] / 2
 
 
+def test_unusable_outputs_are_refused_before_any_conversion(tiny, drawn, tmp_path, monkeypatch):
+    monkeypatch.delattr("asd_convert.workflows.drafting.draft_bundle")
+    outputs = written([{"file": rows_of(drawn)[0]["file"], "remark": "blurred"}], tmp_path / "outputs.csv")
+    with pytest.raises(asd_convert.DataError, match="has no output"):
+        asd_convert.export(tiny, drawn, tmp_path / "model.asd", ExportOptions(outputs=outputs))
+
+
 def test_the_precision_search_heals_a_layer_that_rounds_badly(tiny, drawn, tmp_path, monkeypatch):
     spoilt = []
 

@@ -144,6 +144,8 @@ def test_a_conversion_that_differs_is_not_blamed_on_the_settings(photos, tmp_pat
     [
         (["label"], ["1"], None),
         (["label", "prediction"], ["first", "second"], None),
+        (["P(second)"], ["0,75"], [[0.25, 0.75]]),
+        (["first_prob"], ["0.25"], [[0.25, 0.75]]),
         (["score"], ["0.75"], [[0.25, 0.75]]),
         (["label", "p_First"], ["second", "0.25"], [[0.25, 0.75]]),
     ],

@@ -22,15 +22,18 @@ from asd_convert.support.files import PathLike, file_sha256
 from asd_convert.support.progress import log
 from asd_runtime.about import Check
 from asd_runtime.arrays import Array
+from asd_runtime.heads import HeadSpec
 
 OUTPUTS_CHECK = "your own outputs are matched"
 _PREDICTION = re.compile(r"pred(icted|iction)?([ _]?(label|class))?")
 _SCORE = "(p|prob|proba|probability|score)"
+_SCORE_HEADER = r"({score}[ _]?)?{name}|{score}\({name}\)|{name}[ _]{score}"  # p_smiling, P(smiling), smiling score
 
 
-def outputs_key(file: PathLike) -> list[str]:
-    """Hashes of the CSV and of its photos, for the cache. A CSV that cannot be used is refused here."""
-    return [file_sha256(path) for path in (*(sample.path for sample in _samples(file)), file)]
+def outputs_key(file: PathLike, classes: list[str], head: HeadSpec) -> list[str]:
+    """Hashes of the CSV and of its photos, for the cache. A CSV that cannot be used is refused this early."""
+    outputs = read_outputs(file, classes, with_scores=head.scores == "probabilities")
+    return [file_sha256(path) for path in (*outputs.photos, file)]
 
 
 def output_checks(file: PathLike, reference: Reference, candidate: Candidate, min_agreement: float) -> list[Check]:
@@ -86,7 +89,9 @@ def _label(file: PathLike, sample: Sample, classes: list[str]) -> str:
     predicted = [cell for name, cell in sample.columns.items() if _PREDICTION.fullmatch(name)]
     label = predicted[0] if predicted else sample.label
     if not label:
-        raise DataError(f"{file} has no output for {sample.path.name}: add the column 'label', or one for each class")
+        raise DataError(
+            f"{file} has no output for {sample.path.name}: add the column 'label', or one named as each class"
+        )
     by_number = {str(number): name for number, name in enumerate(classes)}
     known = by_number | {name: name for name in classes}
     name = known.get(label) or known.get(plain_number(label))
@@ -102,7 +107,7 @@ def _scores(file: PathLike, samples: Sequence[Sample], classes: list[str]) -> Ar
     def column(pattern: str) -> str | None:
         return next((name for name in names if re.fullmatch(pattern, name)), None)
 
-    columns = [column(rf"({_SCORE}[ _]?)?{re.escape(name.lower())}") for name in classes]
+    columns = [column(_SCORE_HEADER.format(score=_SCORE, name=re.escape(name.lower()))) for name in classes]
     if len(classes) == 2 and not any(columns):
         columns[1] = column(_SCORE)
     if not any(columns):

@@ -131,7 +131,7 @@ def export(
             members = {"bundle": release.content, "seen": release.record}
         return {"gate": asdict(gate), "photos": asdict(_counts(draft.shares))}, members
 
-    key = [_fingerprint(fitted), describe_samples(samples), _options_key(chosen), format_of(output)]
+    key = [_fingerprint(fitted), describe_samples(samples), _options_key(chosen, fitted), format_of(output)]
     fields, members = cached("exporting", key, lambda: calibrating.UNDER_A_HEAD.with_second_attempt(make))
     if interface:
         write_file(output, members["file"])
@@ -160,9 +160,10 @@ def _with_format(options: ExportOptions, checkpoint: Checkpoint) -> ExportOption
     return replace(options, format="onnx" if from_onnx and "onnx" in find_target(options.target).formats else "tflite")
 
 
-def _options_key(options: ExportOptions) -> dict[str, object]:
+def _options_key(options: ExportOptions, checkpoint: Checkpoint) -> dict[str, object]:
     """The user's outputs count by their content."""
-    return asdict(options) | {"outputs": options.outputs and own_outputs.outputs_key(options.outputs)}
+    outputs = options.outputs and own_outputs.outputs_key(options.outputs, checkpoint.classes, checkpoint.head.spec)
+    return asdict(options) | {"outputs": outputs}
 
 
 def _fingerprint(checkpoint: Checkpoint) -> list[object]:
