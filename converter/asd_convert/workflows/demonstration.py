@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asd_convert.pictures.synthetic import write_faces
@@ -53,4 +53,5 @@ def demo(folder: PathLike = "asd-demo", *, offline: bool = False) -> DemoResult:
             for photo, result in zip(photos, model.predict_many(photos), strict=True)
         ]
     accuracy = sum(row["drawn"] == row["label"] for row in predictions) / len(predictions)
-    return DemoResult(built, predictions, accuracy, bench(built.bundle, photos))
+    timed = replace(bench(built.bundle, photos), peak_memory_mib=None)  # this process's peak is the build's
+    return DemoResult(built, predictions, accuracy, timed)
