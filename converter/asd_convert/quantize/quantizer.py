@@ -58,6 +58,7 @@ class Quantizer:
 
     def set_ranges(self, extra_room: float = 1.0) -> None:
         """`extra_room` is that of `widen`."""
+        self.extra_room = extra_room
         self._ranges = widen(self.graph, self._statistics.ranges, self._sensitivity, self._rebased, extra_room)
         self._equalizer = Equalizer(self.graph, self._ranges, self._sensitivity)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from itertools import pairwise
@@ -44,7 +43,6 @@ class Outcome:
     plain_error: float  # estimated, with every layer in INT8
     float_layers: list[str]
     layers: list[LayerError]  # those that cause most error
-    clips: bool  # whether a plan failed because its ranges were too narrow
 
 
 def search(
@@ -70,30 +68,11 @@ def search(
         run: Gives a file's features of `images`, on the real engine.
         weight_only: Whether the engine can load INT8 weights into layers that compute in float.
     """
-    once = functools.partial(_search_once, quantizer, images, features, per_token, budget, write, run, weight_only)
-    outcome = once()
-    if outcome.clips and outcome.int8_share < budget.share:
-        log.info("  one picture causes most of the error: searching again, with wider ranges")
-        quantizer.set_ranges(_ROOM_AGAINST_CLIPPING)
-        outcome = max(outcome, once(), key=lambda own: own.int8_share)
-    return outcome
-
-
-def _search_once(
-    quantizer: Quantizer,
-    images: Array,
-    features: Array,
-    per_token: Set[str],
-    budget: Budget,
-    write: Callable[[Graph, Scheme], bytes],
-    run: Callable[[bytes], Array],
-    weight_only: bool,
-) -> Outcome:
     graph = quantizer.graph
     variance = max(float(features.astype(np.float64).var(0).sum()), 1e-60)
     sensitivity = measure_sensitivity(*quantizer.quantize(quantizer.candidates), images, variance, per_token)
     ladder = plans(graph, quantizer.candidates, sensitivity)
-    clipped = []
+    clipped = []  # for each attempt: whether it failed by ranges that are too narrow
 
     def attempt(plan: Plan) -> tuple[bytes, float]:
         stored = _worth_storing(graph, plan, sensitivity) if weight_only else set()
@@ -113,15 +92,20 @@ def _search_once(
     errors = {node.name: sensitivity.error_of(node.name) for node in graph.nodes}
     worst = sorted(errors, key=lambda name: -errors[name])[:_LAYERS_REPORTED]
     layers = [node.name for node in graph.nodes if operator_of(node).has_filters]
-    return Outcome(
+    outcome = Outcome(
         content=content,
         int8_share=plan.int8_share,
         is_static=any(operator_of(node).int8.is_static for node in graph.nodes if node.name in plan.int8),
         plain_error=sensitivity.total_error(),
         float_layers=[name for name in layers if name not in plan.int8],
         layers=[LayerError(name, round(errors[name], 4), name in plan.int8) for name in worst],
-        clips=any(clipped),
     )
+    if any(clipped) and plan.int8_share < budget.share and quantizer.extra_room < _ROOM_AGAINST_CLIPPING:
+        log.info("  one picture causes most of the error: searching again, with wider ranges")
+        quantizer.set_ranges(_ROOM_AGAINST_CLIPPING)
+        wider = search(quantizer, images, features, per_token, budget, write, run, weight_only=weight_only)
+        return max(outcome, wider, key=lambda own: own.int8_share)
+    return outcome
 
 
 def _is_lopsided(differences: Array) -> bool:
