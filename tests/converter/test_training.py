@@ -10,6 +10,7 @@ import asd_convert
 from asd_convert.backbones.source import load_source
 from asd_convert.pictures.synthetic import sample_pixels
 from asd_convert.training import fine_tuning
+from asd_convert.training.fine_tuning import choose_checkpoint
 from asd_convert.training.keras_trainee import KerasTrainee
 from asd_convert.training.torch_trainee import TorchTrainee
 from asd_convert.training.variation import varied_batch
@@ -43,6 +44,16 @@ def test_fine_tuning_helps_is_reproducible_and_serves_another_head(fit, monkeypa
     monkeypatch.setattr(fine_tuning, "_train", lambda *_: pytest.fail("it was fine-tuned again"))
     with caplog.at_level(logging.INFO, "asd_convert"):
         assert fit(head="svm").backbones == tuned.backbones
+
+
+def test_only_a_clear_gain_displaces_the_last_checkpoint():
+    last = np.full(8, 0.5)
+    lucky = last + np.array([-0.5, 0.1, 0.1, -0.1, 0.1, 0.1, 0, 0.1])
+    steady = last - np.linspace(0.005, 0.015, 8)
+    assert lucky.mean() < steady.mean() < last.mean()
+    assert choose_checkpoint(np.array([lucky, last])) == 1
+    assert choose_checkpoint(np.array([lucky, steady, last])) == 1
+    assert choose_checkpoint(np.array([last / 2, steady, last])) == 0
 
 
 def test_a_backbone_that_training_spoils_stays_frozen(fit):

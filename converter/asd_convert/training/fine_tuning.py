@@ -1,7 +1,8 @@
 """Train a backbone's last blocks together with a softmax layer.
 
 Every step sees freshly varied crops, and the rate follows one cycle (Smith, 2018). Validation photos then choose
-among the checkpoints of the second half and the frozen backbone, so that few photos cannot make it worse.
+among the checkpoints of the second half and the frozen backbone. A handful of photos often prefer a worse one by
+chance, so the end of training stands unless another clearly beats it.
 """
 
 from __future__ import annotations
@@ -85,25 +86,37 @@ def _trainee(source: SourceModel, rows: Rows, split: Split, seed: int) -> Traine
 
 
 def _best_weights(trainee: Trainee, source: SourceModel, rows: Rows, split: Split, seed: int) -> list[Array]:
-    """Those of the best checkpoint, or none if the frozen backbone is better. The trainee ends as it began."""
+    """Those of the chosen checkpoint, or none if the frozen backbone is better. The trainee ends as it began."""
     validation = np.flatnonzero(split.valid[rows.photos])
     truth = rows.labels[rows.photos[validation]]
-    frozen = trainee.weights()
-    frozen_loss = _validation_loss(_frozen_logits(source, rows, split, seed)[validation], truth)
-    best: list[Array] = []
-    lowest = frozen_loss
+    start = trainee.weights()
+    weights: list[list[Array]] = [[]]
+    losses = [_validation_losses(_frozen_logits(source, rows, split, seed)[validation], truth)]
     for _ in _train(trainee, rows, split, seed):
         logits = np.concatenate([trainee.logits(pixels) for _, pixels in rows.crops.batches(validation, "validating")])
-        loss = _validation_loss(logits, truth) if np.isfinite(logits).all() else math.inf
-        if loss < lowest:
-            lowest = loss
-            best = trainee.weights()
-    if best:
-        log.info("  validation loss %.3f, against %.3f with the backbone frozen", lowest, frozen_loss)
+        if np.isfinite(logits).all():
+            weights.append(trainee.weights())
+            losses.append(_validation_losses(logits, truth))
+    chosen = choose_checkpoint(np.array(losses))
+    if chosen:
+        log.info(
+            "  validation loss %.3f, against %.3f with the backbone frozen", losses[chosen].mean(), losses[0].mean()
+        )
     else:
         log.info("  the frozen backbone does better on the validation photos, so it stays frozen")
-    trainee.restore(frozen)
-    return best
+    trainee.restore(start)
+    return weights[chosen]
+
+
+def choose_checkpoint(losses: Array) -> int:
+    """The last, unless others beat it by more than a standard error: then the best of those.
+
+    Args:
+        losses: [checkpoints, validation photos], in the order of training.
+    """
+    gains = losses[-1] - losses
+    is_clear = gains.mean(1) > gains.std(1) / math.sqrt(max(losses.shape[1] - 1, 1))
+    return int(np.argmax(gains.mean(1) * is_clear)) if is_clear.any() else len(losses) - 1
 
 
 def _train(trainee: Trainee, rows: Rows, split: Split, seed: int) -> Iterator[None]:
@@ -138,8 +151,8 @@ def _frozen_logits(source: SourceModel, rows: Rows, split: Split, seed: int) -> 
     return head.spec.score(head.arrays, features).evidence
 
 
-def _validation_loss(logits: Array, truth: Array) -> float:
-    """The log loss at the best temperature, with the classes weighted alike. Errors alone are too few to rank by."""
+def _validation_losses(logits: Array, truth: Array) -> Array:
+    """Each photo's log loss at the best temperature, with the classes weighted alike. Errors are too few to rank by."""
     log_probabilities = scipy.special.log_softmax(logits / fit_temperature(logits, truth), axis=1)
     weights = class_weights(truth, logits.shape[1])[truth]
-    return float(np.average(-log_probabilities[np.arange(len(truth)), truth], weights=weights))
+    return -log_probabilities[np.arange(len(truth)), truth] * weights / weights.mean()
