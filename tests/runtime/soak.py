@@ -30,7 +30,8 @@ with tempfile.TemporaryDirectory() as folder, asd_runtime.load(sys.argv[1]) as m
         results = itertools.chain(model.predict_many(half[0]), model.track(half[1], detect_every=1))
         assert sum(result.status == "ok" for result in results) == count * 6 // 10
 
-    score(300)
+    count = int(sys.argv[2])
+    score(count // 2)  # each thread's engines grow until they have met the largest input, which is a matter of chance
     before = usage()
-    score(int(sys.argv[2]))
+    score(count)
     print(*(after - earlier for after, earlier in zip(usage(), before, strict=True)))
