@@ -16,6 +16,7 @@ from benchmarks.work import WORK, is_done, read_figures
 
 Network = Callable[[Array], Array]  # one picture [1, H, W, 3] to its features
 USABLE_ERROR = 0.25
+_EXACT_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Route:
     @property
     def usable(self) -> bool:
         return self.error <= USABLE_ERROR
+
+    @property
+    def is_exact(self) -> bool:
+        """Not so OpenVINO's float, which is bfloat16 where the processor has that."""
+        return self.error < _EXACT_ERROR
 
     def open(self) -> Network:
         return open_file(WORK / self.file)

@@ -215,7 +215,7 @@ def _backbone_row(backbone: backbones.Backbone, times: dict[str, float]) -> dict
         return sorted(routes, key=lambda route: times[route.name])
 
     def cell(route: Route) -> str:
-        error = "" if "float" in route.name else f" ({route.error:.3f})"
+        error = "" if route.is_exact else f" ({route.error:.3f})"
         return _ms(times[route.name]) + error
 
     stock = timed(backbone.stock_step, backbone.openvino_step)

@@ -20,7 +20,8 @@ def test_backbone(race: Race, name: str) -> None:
     stock = prepared_routes(backbone.stock_step, backbone.openvino_step)
     if not stock:
         pytest.skip(f"{name} is not prepared")
-    assert all(route.error < 1e-3 for route in stock if "float" in route.name), "an export is wrong"
+    exports = [route for route in prepared_routes(backbone.stock_step) if "float" in route.name]
+    assert all(route.is_exact for route in exports), "an export is wrong"
     pixels = crops.read("test")[:4, None]
     contenders = {}
     for routes, pictures in ((ours, pixels), (stock, pixels.astype(np.float32))):
