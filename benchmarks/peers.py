@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -22,6 +22,8 @@ Finder = Callable[[Array], Square | None]
 Pipeline = Callable[[bytes], list[Array]]  # a JPEG to each backbone's features; none without a face
 SMALL_PEER = "stock MobileNetV3-Small"
 SAME_NETWORK = "stock parts, compact's network"
+COMPACTS_PEERS = (SMALL_PEER, "stock aff-svm")
+WITHOUT_OPENVINO = ", without OpenVINO"
 TRAINING_STEP = "stock/fine-tuned-peer"
 
 
@@ -31,6 +33,7 @@ class Peer:
     crop: Callable[[Array, Square, int], Array] = opencv_stages.crop
     filters: Callable[[Array], Array] = np.asarray
     landmarks: bool = False  # MediaPipe instead of YuNet
+    openvino: bool = True  # whether it may take OpenVINO's routes
 
     @property
     def prepared(self) -> bool:
@@ -42,7 +45,7 @@ class Peer:
         find = _finder(self.landmarks)
         size = self.backbones[0].size
         reduction = _most_reduction(jpegs, size)
-        networks = [fastest_route(backbone).open() for backbone in self.backbones]
+        networks = [fastest_route(backbone, self.openvino).open() for backbone in self.backbones]
 
         def run(jpeg: bytes) -> list[Array]:
             image = opencv_stages.decode(jpeg, reduction)
@@ -57,20 +60,21 @@ class Peer:
 
 def all_peers() -> dict[str, Peer]:
     bicubic = functools.partial(opencv_stages.crop, interpolation=cv2.INTER_CUBIC)
-    return {
+    peers = {
         SMALL_PEER: Peer((backbones.MOBILENET_V3,)),
         SAME_NETWORK: Peer((backbones.of_compact(),), crop=opencv_stages.aligned_crop),
         "stock aff-svm": Peer((backbones.MOBILENET_V2, backbones.DEIT), filters=opencv_stages.log_filter),
         "stock edlm": Peer((backbones.MOBILENET_V2,), crop=bicubic, filters=opencv_stages.median_and_gabor),
         "stock dual-stream": Peer((backbones.DENSENET,), landmarks=True),
     }
+    return peers | {name + WITHOUT_OPENVINO: replace(peers[name], openvino=False) for name in COMPACTS_PEERS}
 
 
 @functools.cache
-def fastest_route(backbone: Backbone) -> Route:
+def fastest_route(backbone: Backbone, openvino: bool) -> Route:
     """Of the stock routes whose feature error is usable."""
     picture = crops.read("test", backbone.size)[:1].astype(np.float32)
-    routes = prepared_routes(backbone.stock_step, backbone.openvino_step)
+    routes = prepared_routes(backbone.stock_step, *([backbone.openvino_step] if openvino else []))
     usable = {route.name: route for route in routes if route.usable}
     seconds = interleaved({name: functools.partial(route.open(), picture) for name, route in usable.items()}, 9)
     return usable[min(seconds, key=lambda name: statistics.median(seconds[name]))]

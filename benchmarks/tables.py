@@ -59,7 +59,8 @@ def recipes(results: Results) -> Rows:
 
 @table
 def speedups(results: Results) -> Rows:
-    pairs = [("compact", peer) for peer in ("stock aff-svm", peers.SMALL_PEER, peers.SAME_NETWORK)]
+    pairs = [("compact", peer + engines) for peer in peers.COMPACTS_PEERS for engines in ("", peers.WITHOUT_OPENVINO)]
+    pairs.append(("compact", peers.SAME_NETWORK))
     pairs += [(recipe, f"stock {recipe.removesuffix('-lite')}") for recipe in builds.RECIPES if recipe != "compact"]
     for recipe, peer in pairs:
         if recipe in results.recipes and peer in results.usual.ms:
@@ -222,6 +223,7 @@ def _backbone_row(backbone: backbones.Backbone, times: dict[str, float]) -> dict
     if not stock:
         return {}
     best = next(route for route in stock if route.usable)
+    portable = next(route for route in timed(backbone.stock_step) if route.usable)
     quantized = [route for route in stock if "float" not in route.name]
     truest = min(quantized, key=lambda route: route.error)
     our_steps = [backbone.our_step(file_format) for file_format in FORMATS]
@@ -234,7 +236,9 @@ def _backbone_row(backbone: backbones.Backbone, times: dict[str, float]) -> dict
         "multiply-adds in INT8": " / ".join(f"{own.int8_share:.0%}" for own in prepared_routes(*our_steps)),
         "fastest usable stock": f"{cell(best)}, {best.name}",
         "speed against it": f"{times[best.name] / times[ours[0].name]:.2f}x" if ours else _MISSING,
-        "size against it": f"{ours[0].bytes / best.bytes:.0%}" if ours else _MISSING,
+        "without OpenVINO": f"{cell(portable)}, {portable.name}",
+        "speed against that": f"{times[portable.name] / times[ours[0].name]:.2f}x" if ours else _MISSING,
+        "size against that": f"{ours[0].bytes / portable.bytes:.0%}" if ours else _MISSING,
         "fastest stock INT8": cell(quantized[0]),
         "truest stock INT8": cell(truest),
     }

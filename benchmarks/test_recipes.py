@@ -46,7 +46,7 @@ def test_recipes(race: Race, benchmark: Any, models: dict[str, asd_runtime.Model
     assert len(scored) >= len(frames) / 2, "a contender misses most faces"
     race({name: model.predict for name, model in models.items()} | pipelines, scored, 5 if len(frames) > 10 else 3)
     benchmark.extra_info["routes"] = {
-        backbone.key: fastest_route(backbone).name for peer in peers.values() for backbone in peer.backbones
+        backbone.key: fastest_route(backbone, True).name for peer in peers.values() for backbone in peer.backbones
     }
     if size == photos.USUAL_SIZE:
         benchmark.extra_info["stages"] = {name: _stage_times(model, scored) for name, model in models.items()}
