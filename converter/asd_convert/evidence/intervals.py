@@ -40,22 +40,25 @@ def resample(statistic: Callable[[Array], Array | float], groups: Array, *, shar
     with np.errstate(all="ignore"):
         values = np.ravel(statistic(np.ones(len(groups))))
         draws = [np.ravel(statistic(random.multinomial(count, chances)[group_of])) for _ in range(_RESAMPLES)]
-    return [
-        _estimate(value, column, count if shares else None)
-        for value, column in zip(values.tolist(), np.transpose(draws), strict=True)
-    ]
+    estimates = map(_estimate, values.tolist(), np.transpose(draws))
+    return [_doubted(own, len(groups), count) if shares else own for own in estimates]
 
 
-def _estimate(value: float, draws: Array, trials: int | None) -> Estimate:
+def _estimate(value: float, draws: Array) -> Estimate:
     if np.isnan(value):
         return Estimate(None)
     if np.isnan(draws).all():
         return Estimate(value)
     low, high = np.nanpercentile(draws, (2.5, 97.5))
-    if trials and (low == high or low == 0 or high == 1):  # resampling can hardly doubt a score near perfection
-        from scipy.stats import binomtest  # slow to import
-
-        wilson = binomtest(round(value * trials), trials).proportion_ci(method="wilson")
-        low = min(low, wilson.low)
-        high = max(high, wilson.high)
     return Estimate(value, min(float(low), value), max(float(high), value))
+
+
+def _doubted(share: Estimate, photos: int, subjects: int) -> Estimate:
+    """Resampling can hardly doubt a share near 0 or 1, so there the interval is at least Wilson's."""
+    if share.value is None or share.low is None or share.high is None or 0 < share.low < share.high < 1:
+        return share
+    from scipy.stats import binomtest  # slow to import
+
+    trials = subjects if share.low == share.high else photos  # without any spread, it has seen no subject differ
+    wilson = binomtest(round(share.value * trials), trials).proportion_ci(method="wilson")
+    return Estimate(share.value, min(share.low, float(wilson.low)), max(share.high, float(wilson.high)))
